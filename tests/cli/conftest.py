@@ -1,4 +1,4 @@
-"""The fixture with which the tests of the command line run a command."""
+"""This module defines the fixture with which the tests of the command line run a command."""
 
 import json
 import runpy

@@ -1,4 +1,4 @@
-"""The verdicts of `diff` and `--check`, and labels that stand twice in one input."""
+"""These tests cover the verdicts of `diff` and `--check`, also when one input uses a dim's label twice."""
 
 from pathlib import Path
 
@@ -10,8 +10,10 @@ import opgraph as og
 from opgraph.passes.randomness import is_random
 from tests.support import assert_same, parse, run_ort
 
-# At equal sizes the Reshape does nothing, so `simplify` removes it.
+# This model transposes its input and reshapes it to the transposed shape. If the two sizes labeled S are equal, the
+# Reshape does nothing, so `simplify` removes it.
 SWAP = "(float[1,S,S] x) => (float[?,?,?] y) { t = Transpose<perm=[0,2,1]>(x)  s = Shape(t)  y = Reshape(x, s) }"
+# This template applies an op to negative numbers only, so that Sqrt and Log both give NaN for every input.
 ALL_NAN = "(float[1,4] x) => (float[1,4] y) <float c={-1}> { a = Abs(x)  b = Sub(c, a)  y = %s(b) }"
 
 
@@ -31,7 +33,8 @@ def test_an_inconclusive_check_writes_nothing(run, command):
 
 
 def test_info_points_out_a_repeated_label_and_its_advice_works(run):
-    onnx.save(model := parse(SWAP), "a.onnx")
+    model = parse(SWAP)
+    onnx.save(model, "a.onnx")
     (finding,) = run("info a.onnx --json")["attention"]
     assert "'S' stands twice in the input 'x'" in finding["text"]
     options = finding["command"].removeprefix("opgraph info a.onnx ")
@@ -70,6 +73,7 @@ def test_the_check_of_a_batch_catches_an_axis_that_is_no_batch(run, monkeypatch)
     assert not Path("b.onnx").exists()
 
 
+# This template takes a body with a random op, and has the constants that a Dropout in training mode needs.
 RANDOM = "(float[1,8] x) => (y) <float ratio={0.5}, bool training={1}> { %s }"
 
 

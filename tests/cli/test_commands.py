@@ -1,4 +1,4 @@
-"""The commands as a user calls them: their help, their output and their exit status."""
+"""These tests cover the commands as a user calls them: their help, their output and their exit status."""
 
 import signal
 import subprocess
@@ -11,6 +11,7 @@ import pytest
 import opgraph as og
 from tests.support import parse
 
+# These are all the subcommands of `opgraph`.
 COMMANDS = [
     "info",
     "shapes",
@@ -69,7 +70,7 @@ def test_wrong_usage(run, words, message):
     assert message in run(words, status=2)
 
 
-def test_every_command_takes_ir(run):
+def test_every_command_takes_openvino_ir(run):
     run("convert unet.onnx unet.xml")
     np.savez("in.npz", image=np.ones((1, 3, 16, 16), "f"))
     for words in "shapes", "sizes", "cost", "run --inputs in.npz --output out.npz":
@@ -82,21 +83,23 @@ def test_every_command_takes_ir(run):
         "draw unet.xml d.dot",
     ):
         run(words)
-    np.testing.assert_allclose(
-        np.load("out.npz")["mask"], og.evaluate(og.load("unet.onnx"), dict(np.load("in.npz")))["mask"], 1e-5
-    )
+    expected = og.evaluate(og.load("unet.onnx"), dict(np.load("in.npz")))["mask"]
+    np.testing.assert_allclose(np.load("out.npz")["mask"], expected, 1e-5)
 
 
 def test_fit_finds_a_valid_size(run):
     size = run("cost unet.onnx --set N=1 --set W=64 --fit 1MiB --json")["fit"]["H"]
-    needs = [run(f"cost unet.onnx --set N=1,W=64,H={h} --json") for h in (size, size + 16)]
-    assert [r["peak_bytes"] + r["parameter_bytes"] <= 2**20 for r in needs] == [True, False] and size % 16 == 0
+    reports = [run(f"cost unet.onnx --set N=1,W=64,H={height} --json") for height in (size, size + 16)]
+    fits = [report["peak_bytes"] + report["parameter_bytes"] <= 2**20 for report in reports]
+    assert fits == [True, False]
+    assert size % 16 == 0
 
 
 def test_check_writes_nothing_if_outputs_differ(run, monkeypatch, tmp_path):
-    monkeypatch.setattr(
-        og.passes, "simplify", lambda graph, **_: graph.replace(graph.outputs[0], graph.outputs[0] * 1.01)
-    )
+    def faulty_simplify(graph, **_):
+        return graph.replace(graph.outputs[0], graph.outputs[0] * 1.01)
+
+    monkeypatch.setattr(og.passes, "simplify", faulty_simplify)
     assert "'mask' differs" in run("simplify unet.onnx out.onnx --check", status=1)
     assert not (tmp_path / "out.onnx").exists()
 
@@ -104,7 +107,8 @@ def test_check_writes_nothing_if_outputs_differ(run, monkeypatch, tmp_path):
 def test_names_with_colons_and_markup_stay_text(run):
     x = og.parameter("in:0", "float32", None)
     og.save(og.Graph([x], [og.ops.Relu()(x, name="[bold]\x1b[31m")]), "m.onnx")
-    assert r"[bold]\x1b[31m" in (text := run("shapes m.onnx --input in:0=2,3")) and "[2, 3]" in text
+    text = run("shapes m.onnx --input in:0=2,3")
+    assert r"[bold]\x1b[31m" in text and "[2, 3]" in text
 
 
 def test_unknown_ops_are_reported_once(run):
@@ -130,5 +134,10 @@ def test_a_closed_pipe_or_ctrl_c_ends_quietly(run, how):
         stderr=subprocess.PIPE,
     ) as child:
         child.stdout.readline()
-        child.stdout.close() if how == "pipe" else child.send_signal(signal.SIGINT)
-        assert not (child.stderr.read() if how == "pipe" else child.communicate()[1]).strip()
+        if how == "pipe":
+            child.stdout.close()
+            stderr = child.stderr.read()
+        else:
+            child.send_signal(signal.SIGINT)
+            stderr = child.communicate()[1]
+        assert not stderr.strip()

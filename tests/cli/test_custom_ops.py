@@ -1,4 +1,7 @@
-"""Custom ops on the command line. Each test names its own domain, as an op stays registered."""
+"""The commands load custom ops from a file given by `--ops`, or from an installed package.
+
+Each test uses an op domain of its own, because an op stays registered for the rest of the process.
+"""
 
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from opgraph.cli import main
 from tests.cli.test_commands import COMMANDS
 from tests.support import parse
 
+# This is the source of a file that defines one custom op. A test expects `decompose` to return on line 10.
 SOURCE = """
 from __future__ import annotations
 import opgraph as og
@@ -24,6 +28,7 @@ class Twice(og.Op):
 
 @pytest.fixture
 def domain(request, tmp_path, monkeypatch):
+    """Write `my ops.py` and a `model.onnx` that uses its op, and return their domain, which is the test's name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     name = request.node.originalname
@@ -32,13 +37,14 @@ def domain(request, tmp_path, monkeypatch):
     return name
 
 
-def install(name, module):
+def install_plugin(name, module):
+    """Make the current folder look as if it held a package whose `opgraph.ops` entry point is `module`."""
     Path(f"{name}-1.dist-info").mkdir()
     Path(f"{name}-1.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 1\n")
     Path(f"{name}-1.dist-info/entry_points.txt").write_text(f"[opgraph.ops]\n{name} = {module}\n")
 
 
-def test_a_file(domain, capsys):
+def test_ops_from_a_file(domain, capsys):
     assert main(["shapes", "model.onnx"]) == 0 and "unknown op" in capsys.readouterr().err
     assert main(["shapes", "model.onnx", "--ops", "my ops.py"]) == 0
     out, err = capsys.readouterr()
@@ -47,8 +53,8 @@ def test_a_file(domain, capsys):
 
 def test_a_package_beside_a_broken_one(domain, capsys):
     Path("my ops.py").rename("twice_plugin.py")
-    install("broken", "no_such_module")
-    install("twice", "twice_plugin")
+    install_plugin("broken", "no_such_module")
+    install_plugin("twice", "twice_plugin")
     assert main(["shapes", "model.onnx"]) == 0
     out, err = capsys.readouterr()
     assert "[2*N]" in out and "'broken'" in err and "unknown op" not in err
@@ -74,5 +80,5 @@ def test_a_fault_in_an_op(domain, capsys):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_takes_it(command, capsys):
+def test_every_command_takes_the_ops_option(command, capsys):
     assert main([command, "--help"]) == 0 and "--ops FILE.py" in capsys.readouterr().out

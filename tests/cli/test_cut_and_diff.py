@@ -1,4 +1,4 @@
-"""`cut`, `diff`, and the options that `--check` and `run` share with it."""
+"""These tests cover `cut`, `diff`, and the options that `--check` and `run` share with `diff`."""
 
 from pathlib import Path
 
@@ -9,19 +9,21 @@ import pytest
 import opgraph as og
 from tests.support import assert_same, parse, run_ort
 
+# This template is a chain of three nodes. It takes the factor of the Mul in the middle.
 CHAIN = "(float[N,3] x, float[N,3] z) => (float[N,3] y) <float c={%s}> { a = Tanh(x) b = Mul(a, c) y = Add(b, z) }"
 
 
 @pytest.fixture
 def chains(run):
+    """Write `a.onnx` and `b.onnx`, two versions of CHAIN whose factors differ by 1%."""
     for name, factor in ("a", 2.0), ("b", 2.02):
         onnx.save(parse(CHAIN % factor), f"{name}.onnx")
 
 
 def test_two_parts_make_the_whole(run):
     run("cut unet.onnx front.onnx --to joined4")
-    sides = run("cut unet.onnx back.onnx --from joined4 --rename joined4=middle --rename mask=out --json")
-    assert list(sides["inputs"]) == ["middle", "image"] and list(sides["outputs"]) == ["out"]
+    interface = run("cut unet.onnx back.onnx --from joined4 --rename joined4=middle --rename mask=out --json")
+    assert list(interface["inputs"]) == ["middle", "image"] and list(interface["outputs"]) == ["out"]
     feed = {"image": np.random.default_rng(0).standard_normal((2, 3, 32, 48), "f")}
     (middle,) = run_ort(onnx.load("front.onnx"), feed)
     onnx.checker.check_model("back.onnx", full_check=True)
@@ -67,7 +69,7 @@ def test_diff_names_the_first_tensor_and_the_size_of_the_error(run, runtime):
 
 
 @pytest.mark.usefixtures("chains")
-def test_given_inputs(run):
+def test_inputs_from_a_file(run):
     np.savez("zeros.npz", x=np.zeros((2, 3), "f"), z=np.ones((2, 3), "f"))
     assert "agree in 1 of 1" in run("diff a.onnx b.onnx --inputs zeros.npz")
     assert "the same on these inputs" in run("simplify a.onnx o.onnx --check --inputs zeros.npz")

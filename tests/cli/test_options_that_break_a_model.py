@@ -9,14 +9,18 @@ import pytest
 from opgraph.cli import main
 from tests.support import parse, run_ort
 
+# This model runs only if W is 1 or 3.
 ADD = "(float[N,W] x) => (float[N,3] y) <float[3] k={1,2,3}> { y = Add(x, k) }"
+# This model looks up each position in a table of three entries, so it runs only if S <= 3.
 POSITIONS = """(float[S] x) => (float[S] y) <float[3] k={1,2,3}, int64 zero={0}, int64 one={1}>
     { n = Size(x)  at = Range(zero, n, one)  p = Gather(k, at)  y = Add(x, p) }"""
+# This model runs only if the input `at` is a valid index into three elements.
 INDEX = "(float[3] x, int64 at) => (float y) { y = Gather(x, at) }"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def in_temporary_folder(tmp_path, monkeypatch):
+    """Run each test in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""`info`, `cost`, `shapes` and `sizes`, as their reader sees them."""
+"""These tests cover the reports that `info`, `cost`, `shapes` and `sizes` print."""
 
 import re
 import shlex
@@ -9,23 +9,25 @@ import pytest
 import opgraph as og
 from tests.support import parse
 
+# This model has some shape arithmetic, and an If whose branches give different shapes.
 BRANCHES = """(float[N,L] x, bool wide) => (y) <int64[1] one={1}, int64[1] rest={-1}> {
     size = Shape<start=1>(x)  target = Concat<axis=0>(one, rest, size)  z = Reshape(x, target)
     y = If(wide) <then_branch = a () => (p) { doubled = Concat<axis=2>(z, z)  p = Relu(doubled) },
                   else_branch = b () => (q) { q = Neg(z) }> }"""
 
 
-def saved(text, name="m.onnx", **options):
+def save_model(text, name="m.onnx", **options):
+    """Save a model that is given in ONNX's text syntax."""
     onnx.save(parse(text, **options), name)
 
 
-def layers(count, width=8):
-    """Names as PyTorch's exporter gives them."""
+def save_layers(count, width=8):
+    """Save `m.onnx` with `count` layers of two MatMuls each, named as PyTorch's exporter names them."""
     y = x = og.parameter("x", "float32", ["N", "T", width])
-    for at in range(count):
+    for index in range(count):
         for part, size in ("up", 3 * width), ("down", width):
             weights = og.constant([[1.0] * size] * int(y.shape[-1]), "float32")
-            y = og.ops.MatMul()(y, weights, name=f"/layers.{at}/{part}/MatMul")
+            y = og.ops.MatMul()(y, weights, name=f"/layers.{index}/{part}/MatMul")
     og.save(og.Graph([x], [y]), "m.onnx")
 
 
@@ -47,25 +49,29 @@ def test_info(run):
     ],
 )
 def test_each_finding_comes_with_a_command_that_works(run, model, finding):
-    saved(model, "my model.onnx")
-    (found,) = (each for each in run("info --json", "my model.onnx")["attention"] if finding in each["text"])
-    assert found["command"] in run("info", "my model.onnx")
-    assert run(*shlex.split(found["command"])[1:])
+    save_model(model, "my model.onnx")
+    findings = run("info --json", "my model.onnx")["attention"]
+    (match,) = (entry for entry in findings if finding in entry["text"])
+    assert match["command"] in run("info", "my model.onnx")
+    assert run(*shlex.split(match["command"])[1:])
 
 
 def test_info_points_unknown_ops_to_a_file(run):
-    saved("(float[2] x) => (y) { y = my.Op(x) }", domains=', "my": 1')
-    assert "my.Op" in (text := run("info m.onnx")) and "--ops ops.py" in text
+    save_model("(float[2] x) => (y) { y = my.Op(x) }", domains=', "my": 1')
+    text = run("info m.onnx")
+    assert "my.Op" in text and "--ops ops.py" in text
 
 
 def test_info_shows_what_a_faulty_model_is(run):
-    saved("(float[2] x, float[3] z) => (y) { y = Add(x, z) }")
+    save_model("(float[2] x, float[3] z) => (y) { y = Add(x, z) }")
     assert "float32[3]" in run("info m.onnx", status=1)
 
 
 def test_reports_fit_a_screen_whatever_the_names(run):
-    names = [f"{chr(97 + at % 26) * (at + 150)}\n[bold]" for at in range(40)]
-    inputs = [og.parameter(name, "float32", [f"size_{'x' * at}_of_it", 2 + at]) for at, name in enumerate(names)]
+    names = [f"{chr(97 + index % 26) * (index + 150)}\n[bold]" for index in range(40)]
+    inputs = [
+        og.parameter(name, "float32", [f"size_{'x' * index}_of_it", 2 + index]) for index, name in enumerate(names)
+    ]
     outputs = [og.ops.MatMul()(x, x.transpose(1, 0), name=f"/{x.name}/{x.name}/op") for x in inputs]
     og.save(og.Graph(inputs, outputs), "m.onnx")
     for command in "info", "cost":
@@ -74,7 +80,7 @@ def test_reports_fit_a_screen_whatever_the_names(run):
 
 
 def test_cost_leads_with_totals_and_then_modules(run):
-    layers(2)
+    save_layers(2)
     lines = run("cost m.onnx").splitlines()
     assert lines[0].split()[:2] == ["parameters:", "768"] and lines[1].endswith("= 768*N*T")
     shares = [(line[:10].rstrip(), re.search(r"\S+%", line)[0]) for line in lines if "%" in line]
@@ -82,7 +88,7 @@ def test_cost_leads_with_totals_and_then_modules(run):
 
 
 def test_cost_gives_the_rest_on_request(run):
-    layers(100)
+    save_layers(100)
     assert len(run("cost m.onnx").splitlines()) <= 60
     assert run("cost m.onnx --top 3").count("%") == 3 and run("cost m.onnx --all").count("/MatMul") == 200
     assert re.search(r"MatMul +200 .* 100.0%", run("cost m.onnx --by op"))
@@ -93,21 +99,22 @@ def test_a_long_formula_is_marked_and_stays_exact_in_json(run):
     for _ in range(5):
         y = og.ops.Conv(strides=(2, 2), pads=(1, 1, 1, 1))(y, og.constant([[[[1.0] * 3] * 3]], "float32"))
     og.save(og.Graph([x], [y]), "m.onnx")
-    # 9 * (1/4 + 1/16 + ...) for each pixel, and 9 * (112**2 + 56**2 + ...) in all
-    assert re.search(r"accumulates: +150 k +~ 3\*N\*H\*W", text := run("cost m.onnx")) and "leading terms" in text
+    # The cost is 9 * (1/4 + 1/16 + ...) for each pixel, and 9 * (112**2 + 56**2 + ...) in all.
+    text = run("cost m.onnx")
+    assert re.search(r"accumulates: +150 k +~ 3\*N\*H\*W", text) and "leading terms" in text
     assert og.dim(run("cost m.onnx --json")["macs"]).evaluate({"N": 1, "H": 224, "W": 224}) == 150_381
 
 
-def test_a_decoders_cache(run):
-    saved("""(float[B,2,S,8] new, float[B,2,P,8] past_key, float[B,2,P,8] past_value)
+def test_cost_reports_the_kv_cache_of_a_decoder(run):
+    save_model("""(float[B,2,S,8] new, float[B,2,P,8] past_key, float[B,2,P,8] past_value)
         => (present_key, present_value) {
         present_key = Concat<axis=2>(past_key, new)  present_value = Concat<axis=2>(past_value, new) }""")
     assert re.search(r"cache bytes per token: +128 B", run("cost m.onnx"))
     assert "cache" not in run("cost unet.onnx")
 
 
-def test_shapes_folds_arithmetic_away_and_looks_inside(run):
-    saved(BRANCHES)
+def test_shapes_hides_shape_arithmetic_and_shows_subgraphs(run):
+    save_model(BRANCHES)
     text = run("shapes m.onnx")
     assert "target" not in text and "2 tensors of shape arithmetic" in text
     assert re.search(r"then_branch:\n +doubled .*\[1, N, 2\*L\]", text)
@@ -118,7 +125,7 @@ def test_shapes_filters(run):
     def names(options):
         return [row["name"] for row in run(f"shapes m.onnx --json {options}")["tensors"]]
 
-    saved(BRANCHES)
+    save_model(BRANCHES)
     assert names("--op concat") == ["target", "doubled"] and names("--op Neg,Relu") == ["p", "q"]
     assert names("--match oub") == names("--match *bled") == names("--match ^d --op Concat") == ["doubled"]
     assert "No name has" in run("shapes m.onnx --match nothing")

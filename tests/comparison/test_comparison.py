@@ -1,4 +1,4 @@
-"""Tests that `og.compare` reports real differences between two models, and no others."""
+"""`og.compare` reports real differences between two models, and no others."""
 
 import math
 import sys
@@ -9,25 +9,29 @@ import pytest
 import opgraph as og
 from tests.support import parse
 
+# This mark runs a test with each runtime that can execute the compared models.
 both_runtimes = pytest.mark.parametrize("runtime", ["opgraph", "onnxruntime"])
 
 
 def load(text, **options):
+    """Return the graph of a model that is given in ONNX's text syntax."""
     return og.load(parse(text, **options))
 
 
 def compare_variants(template, a, b, **options):
     """Compare the two models that result from putting `a` and `b` in place of the `@` in a template."""
-    return og.compare(
-        *(load(template.replace("@", part), domains=', "com.microsoft": 1') for part in (a, b)), **options
-    )
+    first, second = (load(template.replace("@", part), domains=', "com.microsoft": 1') for part in (a, b))
+    return og.compare(first, second, **options)
 
 
 def test_sizes_are_typical_and_distinct():
     template = "(float[N,3,H,W] x) => (y) { y = @(x) }"
     trials = compare_variants(template, "Relu", "Relu").trials
-    assert all({x.sizes[name] % divisor for x in trials} == set(range(divisor)) for name in "NHW" for divisor in (3, 4))
-    assert all(len(set(x.sizes.values())) == 3 and x.sizes["H"] > 50 for x in trials)
+    for name in "NHW":
+        for divisor in 3, 4:
+            remainders = {trial.sizes[name] % divisor for trial in trials}
+            assert remainders == set(range(divisor))
+    assert all(len(set(trial.sizes.values())) == 3 and trial.sizes["H"] > 50 for trial in trials)
     assert "not float32[" in str(compare_variants(template, "Identity", "Transpose<perm=[0,1,3,2]>"))
 
 
@@ -47,11 +51,10 @@ def test_every_branch_of_a_flag_is_tried(flag, condition, value, runtime):
 
 
 @both_runtimes
-def test_random_ops_draw_alike(runtime):
+def test_random_ops_draw_the_same_numbers_in_both_models(runtime):
     template = "(float[N,4] x) => (y) { r = RandomNormalLike@(x)  y = Add(x, r) }"
-    assert compare_variants(template, "", "", runtime=runtime) and not compare_variants(
-        template, "", "<scale=2.0>", runtime=runtime
-    )
+    assert compare_variants(template, "", "", runtime=runtime)
+    assert not compare_variants(template, "", "<scale=2.0>", runtime=runtime)
 
 
 @both_runtimes
@@ -62,10 +65,8 @@ def test_contrib_ops(runtime):
 
 
 def test_a_tiny_model_gets_a_large_batch():
-    assert (
-        max(trial.sizes["N"] for trial in compare_variants("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials)
-        > 100
-    )
+    trials = compare_variants("(float[N,2] x) => (y) { y = @(x) }", "Abs", "Abs").trials
+    assert max(trial.sizes["N"] for trial in trials) > 100
 
 
 def test_sizes_that_must_be_equal_for_a_hidden_reason():
@@ -73,7 +74,7 @@ def test_sizes_that_must_be_equal_for_a_hidden_reason():
     assert compare_variants(template, "Add", "Add") and not compare_variants(template, "Add", "Sub")
 
 
-def test_a_model_that_is_costly_at_any_size_runs_at_its_least(monkeypatch):
+def test_a_model_that_is_costly_at_any_size_runs_at_its_smallest(monkeypatch):
     monkeypatch.setattr("opgraph.comparison.inputs.cases._MAX_BYTES", 1)
     trials = compare_variants("(float[N,1,H,W] x) => (y) { y = MaxPool<kernel_shape=[8,@]>(x) }", "8", "8").trials
     assert trials and all(math.prod(trial.sizes.values()) <= 3 * 8 * 8 for trial in trials)

@@ -1,4 +1,4 @@
-"""Tests that `og.compare` chooses inputs that can tell models apart, and says when its runs show nothing."""
+"""`og.compare` chooses inputs that can tell models apart, and says when its runs show nothing."""
 
 import numpy as np
 import onnx
@@ -8,7 +8,8 @@ import opgraph as og
 from tests.support import parse
 
 
-def model(body, inputs="float[N,16] x", outputs="y", **weights):
+def make_graph(body, inputs="float[N,16] x", outputs="y", **weights):
+    """Return a graph from a body in ONNX's text syntax. Keywords become initializers, with floats as float32."""
     proto = parse(f"({inputs}) => ({outputs}) {{ {body} }}", domains=', "ai.onnx.ml": 3')
     for name, data in weights.items():
         array = np.asarray(data)
@@ -17,14 +18,16 @@ def model(body, inputs="float[N,16] x", outputs="y", **weights):
     return og.load(proto)
 
 
+# This additive mask has one huge element, which must not hide differences in the others.
 MASK = [0.0] * 15 + [-1e9]
+# Each case is two bodies whose difference is easy to miss on normally distributed inputs, and their weights.
 PAIRS = {
     "NaN on negative inputs": (
         "l = Log(x)  y = ReduceSum(l, axes)",
         "l = Log(x)  y = ReduceMean(l, axes)",
         {"axes": [1]},
     ),
-    "empty on tame inputs": (
+    "empty on ordinary inputs": (
         "c = Greater(x, a)  y = NonZero(c)",
         "c = Greater(x, b)  y = NonZero(c)",
         {"a": 1e6, "b": 2e6},
@@ -48,9 +51,9 @@ PAIRS = {
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_a_difference_that_tame_inputs_hide(name):
+def test_a_difference_that_ordinary_inputs_hide(name):
     first, second, weights = PAIRS[name]
-    a, b = model(first, **weights), model(second, **weights)
+    a, b = make_graph(first, **weights), make_graph(second, **weights)
     assert og.compare(a, b).verdict == "different"
     assert og.compare(a, a).verdict == "same"
 
@@ -64,18 +67,18 @@ def test_a_difference_that_tame_inputs_hide(name):
     ],
 )
 def test_runs_that_show_nothing_are_inconclusive(body, reason):
-    comparison = og.compare(model(body, minus=-1.0), model(body, minus=-2.0))
+    comparison = og.compare(make_graph(body, minus=-1.0), make_graph(body, minus=-2.0))
     assert comparison.verdict == "inconclusive" and not comparison and reason in str(comparison)
 
 
 def test_an_empty_output_is_settled_by_the_scores_that_it_comes_from():
     tail = "c = Less(a, minus)  y = NonZero(c)"
-    a, b = model(f"a = Abs(x)  {tail}", minus=-1.0), model(f"n = Neg(x)  a = Max(x, n)  {tail}", minus=-1.0)
+    a, b = make_graph(f"a = Abs(x)  {tail}", minus=-1.0), make_graph(f"n = Neg(x)  a = Max(x, n)  {tail}", minus=-1.0)
     assert og.compare(a, b).verdict == "same"
 
 
-def test_given_inputs_that_show_nothing_are_inconclusive():
-    a, b = model("y = Sqrt(x)"), model("y = Log(x)")
+def test_supplied_inputs_that_show_nothing_are_inconclusive():
+    a, b = make_graph("y = Sqrt(x)"), make_graph("y = Log(x)")
     assert og.compare(a, b, {"x": -np.ones((2, 16), "f")}).verdict == "inconclusive"
     assert og.compare(a, a, {"x": np.arange(32, dtype="f").reshape(2, 16)}).verdict == "same"
 
@@ -85,63 +88,65 @@ def test_one_changed_row_of_a_large_table(body):
     table = np.random.default_rng(0).normal(size=(50_000, 2))
     changed = table.copy()
     changed[31_415] += 1
-    a, b = (model(body, "int64[1,4] x", table=data, one=1) for data in (table, changed))
+    a, b = (make_graph(body, "int64[1,4] x", table=data, one=1) for data in (table, changed))
     assert og.compare(a, b).verdict == "different"
 
 
 def test_integers_are_not_only_zeros_and_ones():
-    a, b = (model(body, "int32[N,16] x") for body in ("y = Identity(x)", "y = Mul(x, x)"))
+    a, b = (make_graph(body, "int32[N,16] x") for body in ("y = Identity(x)", "y = Mul(x, x)"))
     assert og.compare(a, b).verdict == "different"
 
 
 @pytest.mark.parametrize("runtime", ["opgraph", "onnxruntime"])
 def test_maps_are_compared_by_their_values(runtime):
     template = "p = {}(x)  y = ai.onnx.ml.ZipMap<classlabels_int64s=[3, 5]>(p)"
-    a, b = (model(template.format(op), "float[N,2] x") for op in ("Softmax", "Sigmoid"))
+    a, b = (make_graph(template.format(op), "float[N,2] x") for op in ("Softmax", "Sigmoid"))
     assert og.compare(a, b, runtime=runtime).verdict == "different"
     assert og.compare(a, a, runtime=runtime).verdict == "same"
 
 
 def test_rounding_that_large_inputs_magnify_is_no_difference():
-    a = model("t = Mul(x, three)  s = Mul(t, tenth)  y = Sin(s)", three=3.0, tenth=0.1)
-    assert og.compare(a, model("s = Mul(x, both)  y = Sin(s)", both=0.3)).verdict == "same"
+    a = make_graph("t = Mul(x, three)  s = Mul(t, tenth)  y = Sin(s)", three=3.0, tenth=0.1)
+    assert og.compare(a, make_graph("s = Mul(x, both)  y = Sin(s)", both=0.3)).verdict == "same"
 
 
 def test_a_branch_that_no_run_takes_is_still_compared():
     template = """a = Abs(x)  m = ReduceMax<keepdims=0>(a)  s = Sin(m)  c = Equal(s, rare)
         y = If(c) <then_branch = t () => (float[N,16] p) {{ p = {}(x) }},
                    else_branch = e () => (float[N,16] q) {{ q = Neg(x) }}>"""
-    a, b = (model(template.format(op), rare=0.123) for op in ("Relu", "Abs"))
+    a, b = (make_graph(template.format(op), rare=0.123) for op in ("Relu", "Abs"))
     assert "then branch" in str(og.compare(a, b)) and og.compare(a, a).verdict == "same"
 
 
+# These two tables differ in row 12,345 alone.
 TABLE = np.random.default_rng(0).integers(-100, 100, (20_000, 2), np.int8)
 OTHER_TABLE = TABLE + (np.arange(20_000) == 12_345)[:, None].astype(np.int8)
+# This template takes the value for a key that random inputs are unlikely to hit.
 ENCODER = "y = ai.onnx.ml.LabelEncoder<keys_int64s=[0, 1, 77777], values_int64s=[1, 2, {}]>(x)"
 
 
-def test_an_unread_row_of_a_quantised_table():
+def test_an_unread_row_of_a_quantized_table():
     body = "t = DequantizeLinear(table, scale)  y = Gather(t, x)"
-    a, b = (model(body, "int64[1,2] x", table=data, scale=0.1) for data in (TABLE, OTHER_TABLE))
+    a, b = (make_graph(body, "int64[1,2] x", table=data, scale=0.1) for data in (TABLE, OTHER_TABLE))
     assert "element [12345, 0]" in str(og.compare(a, b))
 
 
 def test_an_unreached_key_of_an_encoder():
-    a, b = (model(ENCODER.format(last), "int64[N] x") for last in (3, 4))
+    a, b = (make_graph(ENCODER.format(last), "int64[N] x") for last in (3, 4))
     assert "'values_int64s'" in str(og.compare(a, b))
 
 
 @pytest.mark.parametrize("relu6", ["y = Clip(n, zero, six)", "r = Relu(n)  y = Min(r, six)"])
 def test_an_activation_whose_bound_no_input_reaches(relu6):
     head, weights = "n = LayerNormalization(x, w)", {"w": [1.0] * 16, "zero": 0.0, "six": 6.0}
-    comparison = og.compare(model(f"{head}  y = Relu(n)", **weights), model(f"{head}  {relu6}", **weights))
+    comparison = og.compare(make_graph(f"{head}  y = Relu(n)", **weights), make_graph(f"{head}  {relu6}", **weights))
     assert comparison.verdict == "inconclusive" and "operand of 8" in str(comparison)
 
 
 def test_a_factor_that_has_moved_into_the_weights_is_no_difference():
     w = np.random.default_rng(0).normal(size=(16, 4))
-    a = model("p = MatMul(x, w)  s = Mul(p, two)  y = Relu(s)", w=w, two=2.0)
-    assert og.compare(a, model("p = MatMul(x, w)  y = Relu(p)", w=2 * w)).verdict == "same"
+    a = make_graph("p = MatMul(x, w)  s = Mul(p, two)  y = Relu(s)", w=w, two=2.0)
+    assert og.compare(a, make_graph("p = MatMul(x, w)  y = Relu(p)", w=2 * w)).verdict == "same"
 
 
 @pytest.mark.parametrize(
@@ -153,23 +158,23 @@ def test_a_factor_that_has_moved_into_the_weights_is_no_difference():
     ],
 )
 def test_what_is_nearly_an_identity(inputs, body, weights):
-    assert og.compare(model("y = Identity(x)", inputs), model(body, inputs, **weights)).verdict == "different"
+    assert og.compare(make_graph("y = Identity(x)", inputs), make_graph(body, inputs, **weights)).verdict == "different"
 
 
 def test_an_input_that_is_a_map():
     template = "y = ai.onnx.ml.DictVectorizer<string_vocabulary={}>(x)"
-    a, b = (model(template.format(keys), "map(string, float) x") for keys in ('["a", "b"]', '["b", "a"]'))
+    a, b = (make_graph(template.format(keys), "map(string, float) x") for keys in ('["a", "b"]', '["b", "a"]'))
     assert og.compare(a, b).verdict == "different" and og.compare(a, a).verdict == "same"
 
 
 def test_an_input_that_sets_sizes_stays_small():
-    graph = model('y = Resize(x, "", scales)', "float[1,1,8,8] x, float[4] scales")
+    graph = make_graph('y = Resize(x, "", scales)', "float[1,1,8,8] x, float[4] scales")
     assert og.compare(graph, graph).verdict == "same"
 
 
 def test_an_output_that_is_constant_by_definition_need_not_vary():
-    a = model("y, mask = Dropout(x)", outputs="y, mask")
-    b = model("y = Identity(x)  s = Shape(x)  mask = Expand(yes, s)", outputs="y, mask", yes=True)
+    a = make_graph("y, mask = Dropout(x)", outputs="y, mask")
+    b = make_graph("y = Identity(x)  s = Shape(x)  mask = Expand(yes, s)", outputs="y, mask", yes=True)
     assert og.compare(a, b).verdict == "same"
 
 
@@ -186,22 +191,23 @@ def test_an_output_that_is_constant_by_definition_need_not_vary():
 def test_a_difference_at_some_lengths_only(template, first, second):
     weights = {"w": np.ones((3, 3, 3)), "zero": [0], "last": [-1], "long": [3000], "longer": [4000]}
     bodies = (f"x_but_last = Slice(x, zero, last, last)  {template.format(variant)}" for variant in (first, second))
-    a, b = (model(body, "float[N,3,L] x", **weights) for body in bodies)
+    a, b = (make_graph(body, "float[N,3,L] x", **weights) for body in bodies)
     assert og.compare(a, b).verdict == "different"
 
 
 def test_strings_come_in_mixed_case():
     template = 'y = StringNormalizer<case_change_action="{}", locale="C">(x)'
-    a, b = (model(template.format(action), "string[N] x") for action in ("LOWER", "NONE"))
+    a, b = (make_graph(template.format(action), "string[N] x") for action in ("LOWER", "NONE"))
     assert og.compare(a, b).verdict == "different" and og.compare(a, a).verdict == "same"
 
 
 def test_a_row_of_zeros():
     template = "n = ReduceL2(x, axes)  d = {}  y = Div(x, d)"
-    a, b = (model(template.format(variant), axes=[1], eps=1e-8) for variant in ("Add(n, eps)", "Identity(n)"))
+    a, b = (make_graph(template.format(variant), axes=[1], eps=1e-8) for variant in ("Add(n, eps)", "Identity(n)"))
     assert og.compare(a, b).verdict == og.compare(b, a).verdict == "different"
 
 
+# In the next three bodies, the constant `k` is a limit on iterations, a fill value and a threshold.
 LOOP = """m = Min(n, k)  y = Loop(m, "", x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
     d = Identity(c)  w = Add(v, x) }>"""
 MASKED = "b = Cast<to=9>({})  t = Where(b, x, k)  y = Softmax(t)"
@@ -224,16 +230,17 @@ IN_A_BRANCH = """y = If(c) <then_branch = t () => (float[N,16] p) { s = Sin(x)  
     ],
 )
 def test_a_constant_that_differs(inputs, body, first, second, verdict):
-    assert og.compare(model(body, inputs, k=first), model(body, inputs, k=second)).verdict == verdict
+    assert og.compare(make_graph(body, inputs, k=first), make_graph(body, inputs, k=second)).verdict == verdict
 
 
 def test_an_attribute_whose_effect_no_run_shows():
     template = 'y = RegexFullMatch<pattern="[0-4]|{}">(x)'
-    a, b = (og.load(parse(f"(string[N] x) => (y) {{ {template.format(x)} }}", opset=20)) for x in ("cat+", "dog+"))
+    bodies = [template.format(pattern) for pattern in ("cat+", "dog+")]
+    a, b = (og.load(parse(f"(string[N] x) => (y) {{ {body} }}", opset=20)) for body in bodies)
     comparison = og.compare(a, b)
     assert comparison.verdict == "inconclusive" and "'pattern'" in str(comparison)
 
 
 def test_the_length_of_a_window_is_no_index_into_a_table():
-    a, b = (model(f"y = {window}(n)", "int64 n") for window in ("HannWindow", "HammingWindow"))
+    a, b = (make_graph(f"y = {window}(n)", "int64 n") for window in ("HannWindow", "HammingWindow"))
     assert og.compare(a, b).verdict == "different"

@@ -11,9 +11,11 @@ from opgraph.conversion.lowerings.control_flow import loop_sequences_as_stacks
 from tests.conversion import support
 from tests.support import MODELS, assert_same, corpus, corpus_feeds, needs_shared, op_counts, parse, run_ort
 
-X = {"x": np.random.default_rng(0).standard_normal((2, 3, 4), "f")}
+FEED = {"x": np.random.default_rng(0).standard_normal((2, 3, 4), "f")}
+# This model is Gelu written out in elementary ops. ONNX has it as one op from opset 20.
 GELU = """(float[N, 3, 4] x) => (float[N, 3, 4] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
     a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Mul(d, half) }"""
+# The next two models hold ops that need converting inside an If and inside a function.
 IN_A_BRANCH = """(float[N, 3, 4] x) => (float[N, 3, 4] y) <float zero = {0}> {
     sum = ReduceSum<keepdims = 0>(x) flag = Greater(sum, zero)
     y = If(flag) <then_branch = a () => (float[N, 3, 4] p) { p = Mish(x) },
@@ -27,41 +29,45 @@ IN_A_FUNCTION = """(float[N, 3, 4] x) => (float[N, 3, 4] y) { y = my.Upper(x) }
 def test_the_corpus(name):
     """Convert every third model, each to one opset. `make real-models` converts every model to every opset."""
     model, truth = corpus(name)
-    support.check_opset(model, corpus_feeds(truth)[:2], support.OPSETS[MODELS.index(name) // 3 % len(support.OPSETS)])
+    position = MODELS.index(name) // 3
+    opset = support.OPSETS[position % len(support.OPSETS)]
+    support.check_opset(model, corpus_feeds(truth)[:2], opset)
 
 
 def test_a_sample_of_the_node_tests():
-    outcomes = support.move_node_tests(13, every=24)
+    outcomes = support.convert_node_tests(13, every=24)
     assert outcomes["same"] > 0.85 * outcomes.total() > 40
 
 
 @pytest.mark.parametrize("text", [IN_A_BRANCH, IN_A_FUNCTION])
 @pytest.mark.parametrize("opset", [9, 12, 21])
 def test_through_subgraphs_and_functions(text, opset):
-    support.check_opset(parse(text, domains=', "my": 1'), [X, {"x": -X["x"]}], opset)
+    support.check_opset(parse(text, domains=', "my": 1'), [FEED, {"x": -FEED["x"]}], opset)
 
 
 def test_a_default_that_the_checker_cannot_do_without_is_written():
     model = parse("(float[2, 3, 4, 1] x) => (float[2, 3, 4, 1] y) { y = MeanVarianceNormalization(x) }", 10)
-    support.check_opset(model, [{"x": X["x"][..., None]}], 20)
+    support.check_opset(model, [{"x": FEED["x"][..., None]}], 20)
 
 
 @pytest.mark.parametrize("opset", [10, 13])
-def test_a_normalisation_of_half_floats_that_the_runtime_has_only_later(opset):
+def test_a_float16_normalization_that_the_runtime_has_only_at_later_opsets(opset):
     model = parse("(float16[2, 3, 4, 1] x) => (float16[2, 3, 4, 1] y) { y = MeanVarianceNormalization(x) }", 23)
-    feed = {"x": X["x"][..., None].astype(np.float16)}
+    feed = {"x": FEED["x"][..., None].astype(np.float16)}
     assert_same(run_ort(og.to_onnx(og.load(model), opset=opset), feed), run_ort(model, feed), 1e-2, 1e-2)
 
 
 def test_a_range_of_vectors_stays_valid_once_they_are_constants():
     text = """(float[3] x) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
         size = Shape<end = 1>(x) y = Range(zero, size, one) }"""
-    onnx.checker.check_model(moved := og.to_onnx(og.load(parse(text)), opset=13), full_check=True)
-    assert_same(run_ort(moved, {"x": np.zeros(3, "f")}), [np.arange(3)])
+    converted = og.to_onnx(og.load(parse(text)), opset=13)
+    onnx.checker.check_model(converted, full_check=True)
+    assert_same(run_ort(converted, {"x": np.zeros(3, "f")}), [np.arange(3)])
 
 
-def test_the_graph_stays_as_it_is():
-    graph = og.load(model := parse(IN_A_BRANCH))
+def test_conversion_does_not_change_the_graph():
+    model = parse(IN_A_BRANCH)
+    graph = og.load(model)
     og.to_onnx(graph, opset=9)
     assert og.to_onnx(graph) == model
 
@@ -73,7 +79,8 @@ def test_the_ir_version_is_that_of_the_opset(opset, ir_version):
 
 def test_the_error_lists_every_op_with_an_opset_that_would_do(tmp_path):
     text = "(float[3, 3] x, float[9] v) => (float d, float[?] u) { [volume] d = Det(x) [once] u = Unique(v) }"
-    (path := tmp_path / "out.onnx").write_bytes(b"old")
+    path = tmp_path / "out.onnx"
+    path.write_bytes(b"old")
     with pytest.raises(og.errors.FormatError) as caught:
         og.save(og.load(parse(text)), path, opset=10)
     _, first, second = str(caught.value).splitlines()
@@ -120,21 +127,26 @@ def test_a_graph_from_code_stays_where_the_runtime_has_its_ops():
 
 @pytest.mark.parametrize("command", ["convert", "infer", "fold", "simplify", "cut"])
 def test_each_command_that_writes(command, tmp_path):
-    onnx.save(model := parse(IN_A_BRANCH), source := tmp_path / "in.onnx")
+    model = parse(IN_A_BRANCH)
+    source = tmp_path / "in.onnx"
+    onnx.save(model, source)
     target = tmp_path / "out.onnx"
     assert main([command, str(source), str(target), "--opset", "11"]) == 0
-    onnx.checker.check_model(result := onnx.load(target), full_check=True)
+    result = onnx.load(target)
+    onnx.checker.check_model(result, full_check=True)
     assert result.opset_import[0].version == 11
-    assert_same(run_ort(result, X), run_ort(model, X))
+    assert_same(run_ort(result, FEED), run_ort(model, FEED))
 
 
 def test_simplify_fuses_what_the_opset_has(tmp_path):
-    onnx.save(model := parse(GELU, 13), source := tmp_path / "in.onnx")
+    model = parse(GELU, 13)
+    source = tmp_path / "in.onnx"
+    onnx.save(model, source)
     target = tmp_path / "out.onnx"
     for opset, fused in (20, 1), (19, 0):
         assert main(["simplify", str(source), str(target), f"--opset={opset}", "--check"]) == 0
         assert op_counts(onnx.load(target).graph)["Gelu"] == fused
-        assert_same(run_ort(onnx.load(target), X), run_ort(model, X))
+        assert_same(run_ort(onnx.load(target), FEED), run_ort(model, FEED))
 
 
 def test_an_opset_for_ir_is_refused_before_any_work(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""Code that runs, and that a type checker must pass."""
+"""This file uses the public API correctly. It runs, and a type checker must accept every line of it."""
 
 from collections.abc import Sequence
 
@@ -21,11 +21,11 @@ ops.Conv()(X=image, W=np.ones((2, 3, 1, 1), np.float32), B=[0, 1])
 ops.Cast(to=np.int32)(ops.Clip()(x, None, 6))
 ops.ReduceMean(keepdims=0)(x, axes=[-1])
 ops.Concat(axis=0)(*[x, x], x)
-best, places = ops.TopK()(x, [2])
+best, best_indices = ops.TopK()(x, [2])
 pooled, indices = ops.MaxPool(kernel=[2, 2], with_indices=True)(image)
 parts = ops.Split(axis=2, num_outputs=2)(x)
-normalised, mean = ops.LayerNormalization()(x, np.ones(8, np.float32), outputs=2)
-print(len(parts), parts[0].shape, places.dtype, indices.name, mean.node.op)
+normalized, mean = ops.LayerNormalization()(x, np.ones(8, np.float32), outputs=2)
+print(len(parts), parts[0].shape, best_indices.dtype, indices.name, mean.node.op)
 
 graph = og.Graph([x], [y, mask])
 graph.add_output(graph.add_input(image) + 1)
@@ -34,11 +34,15 @@ print(og.evaluate(graph, {"x": np.ones((1, 1, 8), np.float32)}, outputs=[y]).key
 
 
 class Cube(og.Op):
+    """This custom op has no annotations."""
+
     def decompose(self, x):
         return x * x * x
 
 
 class Scale(og.Op):
+    """This custom op has attributes and an optional input."""
+
     factor: float
     axes: Sequence[int] = ()
 
@@ -47,6 +51,8 @@ class Scale(og.Op):
 
 
 class Flip(og.Op):
+    """This custom op has its own shape rule and kernel."""
+
     def infer(self, ctx: og.Context, x: og.TensorType) -> og.TensorType:
         return x.like(x.dims[::-1])
 
@@ -59,6 +65,7 @@ print(Cube()(x).shape, Scale(factor=2, axes=[1])(x, 1.0).shape, Scale(factor=1)(
 
 @rule(Pattern(ops.Gemm, "a", Const("b") | Pattern(ops.Neg), Maybe("c"), alpha=1.0))
 def unfuse(m: Match) -> og.Value | None:
+    """Rewrite a Gemm without a bias as a MatMul."""
     return None if m.get("c") else m["a"] @ m["b"]
 
 

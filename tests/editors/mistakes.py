@@ -38,6 +38,8 @@ nn.MaxPool2D(2)(banana=x)  # wrong
 
 
 class Scale(og.Op):
+    """The type checker learns this custom op's inputs from `decompose`."""
+
     factor: float
 
     def decompose(self, x: og.Value, shift: og.Value) -> og.Value:
@@ -45,6 +47,8 @@ class Scale(og.Op):
 
 
 class Same(og.Op):
+    """The type checker learns this custom op's inputs from `infer`."""
+
     def infer(self, ctx, x):
         return x.like()
 

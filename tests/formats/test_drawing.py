@@ -1,4 +1,4 @@
-"""Pictures of graphs: what they show, and that names from a model stay plain text in them."""
+"""These tests check what pictures of graphs show, and that names from a model stay plain text in them."""
 
 import shutil
 from xml.etree import ElementTree
@@ -11,33 +11,35 @@ from opgraph import ops
 from opgraph.formats import to_dot
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="graphviz is not installed")
-NAMES = ['say "hi"', "<b>bold</b>", "a & b &amp; c", "two\nlines", "池化, é", "back\\N\\"]
+# These names have characters that are special in DOT, HTML or XML, or that are not ASCII.
+AWKWARD_NAMES = ['say "hi"', "<b>bold</b>", "a & b &amp; c", "two\nlines", "池化, é", "back\\N\\"]
 
 
-def named(name):
+def graph_with_name(name):
+    """Return a small graph that uses `name` for its input and in the name of its pooling node."""
     x = og.parameter(name, "float32", ["N", 1, "L"])
     pooled = ops.MaxPool(kernel=[3])(x, name=f"{name} pool")
     pooled.name = "pooled"
     return og.Graph([x], [ops.Reshape()(ops.Relu()(pooled * np.float32([[2]])), ops.Shape()(pooled))])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_names_stay_text_in_xml(name, tmp_path):
-    og.save(named(name), tmp_path / "m.xml")
+    og.save(graph_with_name(name), tmp_path / "m.xml")
     graph = og.load(tmp_path / "m.xml")
     assert graph.inputs[0].name == name and graph.value("pooled").node.name == f"{name} pool"
 
 
 @needs_dot
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_names_stay_text_in_pictures(name, tmp_path):
-    og.draw(named(name), tmp_path / "m.svg")
+    og.draw(graph_with_name(name), tmp_path / "m.svg")
     texts = [element.text for element in ElementTree.parse(tmp_path / "m.svg").iterfind(".//{*}text")]
     assert set(name.split("\n")) <= set(texts)
 
 
 def test_what_is_shown():
-    graph = named("x")
+    graph = graph_with_name("x")
     text = to_dot(graph)
     assert "kernel=(3,)" in text and "needs L >= 3" in text and "[N, 1, L - 2]" in text and "Constant" not in text
     assert "color=red" in to_dot(graph, sizes={"L": 2}) and "color=red" not in to_dot(graph, sizes={"L": 3})
@@ -48,15 +50,15 @@ def test_what_is_shown():
 
 def test_without_graphviz(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    og.draw(named("x"), tmp_path / "m.dot")
+    og.draw(graph_with_name("x"), tmp_path / "m.dot")
     with pytest.raises(og.errors.FormatError, match="apt install graphviz"):
-        og.draw(named("x"), tmp_path / "m.png")
-    assert [path.name for path in tmp_path.iterdir()] == ["m.dot"] and named("x")._repr_svg_() is None
+        og.draw(graph_with_name("x"), tmp_path / "m.png")
+    assert [path.name for path in tmp_path.iterdir()] == ["m.dot"] and graph_with_name("x")._repr_svg_() is None
 
 
 @needs_dot
 def test_notebooks():
-    assert "<svg" in named("x")._repr_svg_()
+    assert "<svg" in graph_with_name("x")._repr_svg_()
     assert r"\left\lfloor" in og.PartialShape(["H//2"])._repr_latex_()
     picture = ElementTree.fromstring(ops.Window([2], [2], (), [1], [1], rounding_type="ceil").draw(5))
     assert len(picture.findall("{*}rect")) == 1 + 7 + 4 * 2

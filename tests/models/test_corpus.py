@@ -1,4 +1,9 @@
-"""Real architectures: shapes, evaluation, valid sizes, simplification and OpenVINO IR."""
+"""These tests check shapes, evaluation, valid sizes, simplification and OpenVINO IR on the models of the corpus.
+
+`corpus(name)` returns a model and `truth`, the facts recorded for it: its inputs, some sizes to run it at
+("bindings"), and for some models a sweep of sizes that ONNX Runtime accepted or rejected ("valid"). A name ends in
+`_trace` or `_dynamo`, after the PyTorch exporter that wrote the model.
+"""
 
 import json
 
@@ -22,6 +27,7 @@ from tests.support import (
 
 pytestmark = needs_shared
 every_model = pytest.mark.parametrize("name", MODELS)
+# These models are converted to and from OpenVINO IR.
 CONVERTED = [
     f"{name}_trace" for name in ("resnet", "mobilenet", "unet", "unet_padded", "yolo", "c3d", "bert", "vit", "swin")
 ]
@@ -47,7 +53,8 @@ def test_every_shape_is_exact_and_evaluation_agrees(name):
 def test_valid_sizes(name):
     model, truth = corpus(name)
     valid, runner = og.valid_sizes(og.load(model)), session(model)
-    assert all(valid.accepts(sizes) is (None if truth["data_dependent"] else True) for sizes in truth["bindings"])
+    expected_verdict = None if truth["data_dependent"] else True
+    assert all(valid.accepts(sizes) is expected_verdict for sizes in truth["bindings"])
     tried = valid.examples()
     if sweep := truth.get("valid"):
         for key, answer in ("accepted", True), ("rejected", False):
@@ -72,16 +79,16 @@ def test_rules_fit_on_a_line(name, rule):
 
 
 @every_model
-def test_simplify_beats_the_peers_and_changes_nothing(name):
+def test_simplify_matches_other_simplifiers_and_keeps_the_results(name):
+    """`peers.json` records how many nodes other tools leave, and whether their results stay the same."""
     model, truth = corpus(name)
     graph = og.load(model)
     og.simplify(graph)
     result = og.to_onnx(graph)
     onnx.checker.check_model(result, full_check=True)
     peers = json.loads((SHARED / "peers.json").read_text())[name].values()
-    assert corpus_tool().count_nodes(result.graph) <= min(
-        p["nodes"] for p in peers if isinstance(p, dict) and p.get("same")
-    )
+    peer_counts = [peer["nodes"] for peer in peers if isinstance(peer, dict) and peer.get("same")]
+    assert corpus_tool().count_nodes(result.graph) <= min(peer_counts)
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     before, after = session(model), session(result)
     for feed in corpus_feeds(truth):
@@ -101,17 +108,17 @@ def test_ir_made_by_openvino(name, tmp_path):
     converted = session(graph)
     graph.reshape({key: spec["shape"] for key, spec in truth["inputs"].items()})
     for sizes, feed in list(zip(truth["bindings"], corpus_feeds(truth)))[1:3]:
-        expected, held = run_openvino(tmp_path / "theirs.xml", feed), {}
+        expected = run_openvino(tmp_path / "theirs.xml", feed)
         assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
         assert_same(converted.run(None, feed), expected, atol=1e-4)
         values = [value for node in graph.nodes for value in node.outputs]
-        held = og.evaluate(og.Graph(graph.inputs, values), feed)
-        assert all(value.shape.evaluate(sizes) == held[value.name].shape for value in values)
+        arrays = og.evaluate(og.Graph(graph.inputs, values), feed)
+        assert all(value.shape.evaluate(sizes) == arrays[value.name].shape for value in values)
     assert_same(run_openvino(tmp_path / "again.xml", feed), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [*CONVERTED, "bert_dynamo", "t5_trace", "wav2vec2_trace"])
-def test_our_ir_runs_in_openvino(name, tmp_path):
+def test_ir_written_by_opgraph_runs_in_openvino(name, tmp_path):
     model, truth = corpus(name)
     og.save(og.load(model), tmp_path / "ours.xml")
     for feed in corpus_feeds(truth)[1:3]:
@@ -120,6 +127,6 @@ def test_our_ir_runs_in_openvino(name, tmp_path):
     assert_same(og.evaluate(og.load(tmp_path / "ours.xml"), feed), expected, atol=1e-4)
 
 
-def test_a_tie_that_the_rules_imply_is_not_shown():
+def test_a_relation_that_the_other_rules_imply_is_not_shown():
     rules = og.valid_sizes(og.load(corpus("swin_trace")[0])).rules
     assert list(map(str, rules)) == ["N >= 1", "H % 8 in {0..3}, H >= 8", "W % 8 in {0..3}, W >= 8"]

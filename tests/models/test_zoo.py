@@ -1,4 +1,4 @@
-"""A sample of the zoo. `make real-models` runs all of it."""
+"""These tests run the checks of `zoo.py` on a sample of the zoo. `make real-models` runs them on all of it."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from tests.models import zoo
 from tests.support import corpus, needs_shared
 
 pytestmark = needs_shared
+# These models of the zoo are checked in every test run.
 SAMPLE = ["conformer", "optimum_gpt2", "genai_qwen2_int4", "runtime_bert_int4", "runtime_resnet_qlinear"]
 
 
@@ -24,10 +25,10 @@ def test_rules_as_a_person_would_write_them():
 @pytest.mark.parametrize(
     "form", ["bert_fused", "bert_int4", "bert_int8", "resnet_fused", "resnet_qdq", "resnet_qlinear"]
 )
-def test_a_fused_or_quantised_model_costs_what_its_source_does(form):
+def test_a_fused_or_quantized_model_costs_what_its_source_does(form):
     source, truth = corpus(f"{form.partition('_')[0]}_trace")
-    ours, theirs = (og.cost(og.load(model)) for model in (zoo.load(f"runtime_{form}")[0], source))
-    assert all(ours.at(sizes)["macs"] == theirs.at(sizes)["macs"] for sizes in truth["bindings"])
+    cost, source_cost = (og.cost(og.load(model)) for model in (zoo.load(f"runtime_{form}")[0], source))
+    assert all(cost.at(sizes)["macs"] == source_cost.at(sizes)["macs"] for sizes in truth["bindings"])
 
 
 def test_a_decoder_fits_a_screen(tmp_path, capsys, monkeypatch):

@@ -1,6 +1,4 @@
-"""Real models get a batch axis, or take any size. Run by `make real-models`."""
-
-import itertools
+"""Real models can be given a batch axis, or be padded to take any size. `make real-models` runs these checks."""
 
 import numpy as np
 import pytest
@@ -15,15 +13,14 @@ from tests.transforms import support
 def test_a_batch_for_the_zoo(name):
     model, entry = zoo.load(name)
     samples = [shared_tool("oracle").feeds(entry, seed)[0] for seed in range(3)]
-    print(f"\n{name}: {support.check_node_count(model, support.check_batch(model, samples))} nodes")
+    node_counts = support.check_node_count(model, support.check_batch(model, samples))
+    print(f"\n{name}: {node_counts} nodes")
 
 
 @pytest.mark.parametrize("name", sorted(path.stem.removeprefix("light_") for path in LIGHT.glob("*.onnx")))
 def test_a_batch_for_the_light_networks(name):
-    model, images = (
-        light_model(name, random_weights=True),
-        np.random.default_rng(0).standard_normal((3, 1, 3, 224, 224), "f"),
-    )
+    model = light_model(name, random_weights=True)
+    images = np.random.default_rng(0).standard_normal((3, 1, 3, 224, 224), "f")
     samples = [{og.load(model).required_inputs[0].name: image} for image in images]
     support.check_node_count(model, support.check_batch(model, samples))
 
@@ -33,8 +30,13 @@ def test_a_batch_for_the_light_networks(name):
     ("name", "period"), [("unet_trace", 16), ("unet_dynamo", 16), ("fpn", 32), ("linknet", 32), ("monai_unet", 4)]
 )
 def test_any_size(name, period):
+    """The original model needs its spatial sizes to be multiples of `period`."""
     model = corpus(name)[0] if name.startswith("unet") else zoo.load(name)[0]
     _, channels, *spatial = og.load(model).inputs[0].shape
-    sweeps = (itertools.islice(itertools.cycle(range(1, 2 * period + 4)), 7 * at, None) for at in range(len(spatial)))
-    shapes = [(1, int(channels), *sizes) for sizes in itertools.islice(zip(*sweeps), 2 * period + 3)]
+    # Each spatial axis goes through all these sizes, 7 steps ahead of the axis before it.
+    sizes = range(1, 2 * period + 4)
+    shapes = []
+    for step in range(len(sizes)):
+        spatial_sizes = [sizes[(step + 7 * axis) % len(sizes)] for axis in range(len(spatial))]
+        shapes.append((1, int(channels), *spatial_sizes))
     support.check_padding(model, shapes, period)

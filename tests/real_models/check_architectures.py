@@ -1,4 +1,7 @@
-"""Architectures beyond the corpus, exported at toy width by both of PyTorch's exporters. Run by `make real-models`."""
+"""These checks export more architectures than the corpus has, at toy width, with both of PyTorch's exporters.
+
+Shapes, valid sizes, evaluation and simplification are compared with ONNX Runtime. `make real-models` runs them.
+"""
 
 import numpy as np
 import onnx
@@ -12,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import opgraph as og
 from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
+# These are toy settings for the configurations of `transformers`.
 TEXT = {
     "vocab_size": 50,
     "hidden_size": 16,
@@ -21,33 +25,36 @@ TEXT = {
     "max_position_embeddings": 64,
 }
 DECODER = TEXT | {"num_key_value_heads": 1, "use_cache": False, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+# These give the dims of each input, for text models and for image models.
 IDS = {"input_ids": ("batch", "seq"), "attention_mask": ("batch", "seq")}
 IMAGE = {"pixel_values": ("N", 3, "H", "W")}
+# These settings give an image model two small stages.
 STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 
 
 class Named(nn.Module):
-    def __init__(self, kind, names, **settings):
+    """This wraps a `transformers` model, passes it its inputs by name, and returns its first output."""
+
+    def __init__(self, model_type, names, **settings):
         super().__init__()
-        self.inner, self.names = (
-            transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)),
-            list(names),
-        )
+        config = transformers.AutoConfig.for_model(model_type, **settings)
+        self.inner = transformers.AutoModel.from_config(config)
+        self.names = list(names)
 
     def forward(self, *inputs):
         return self.inner(**dict(zip(self.names, inputs)))[0]
 
 
 class Pyramid(nn.Module):
-    """Interpolation by size and by scale, pixel shuffles, group norm, reflect pads and ceil pooling."""
+    """This network interpolates by size and by scale, and has a pixel shuffle, a group norm, reflect padding and
+    ceil-mode pooling.
+    """
 
     def __init__(self):
         super().__init__()
-        self.first, self.second, self.norm = (
-            nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"),
-            nn.Conv2d(8, 8, 3, 2, 1),
-            nn.GroupNorm(2, 8),
-        )
+        self.first = nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect")
+        self.second = nn.Conv2d(8, 8, 3, 2, 1)
+        self.norm = nn.GroupNorm(2, 8)
 
     def forward(self, x):
         a = self.norm(self.first(x))
@@ -58,30 +65,38 @@ class Pyramid(nn.Module):
 
 
 class Recurrent(nn.Module):
+    """This network has a bidirectional GRU, a transformer layer, and some rarer tensor ops."""
+
     def __init__(self):
         super().__init__()
-        self.gru, self.mix = (
-            nn.GRU(4, 4, batch_first=True, bidirectional=True),
-            nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
-        )
+        self.gru = nn.GRU(4, 4, batch_first=True, bidirectional=True)
+        self.mix = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
 
     def forward(self, x):
         y = self.mix(self.gru(x)[0])
         return torch.einsum("bik,bjk->bij", y, y).tril().cumsum(1).repeat_interleave(2, 2)
 
 
-def named(kind, inputs, **settings):
-    return lambda: Named(kind, inputs, **settings), inputs
+def transformers_case(model_type, inputs, **settings):
+    """Return an entry of CASES for a `transformers` model with random weights."""
+    return lambda: Named(model_type, inputs, **settings), inputs
 
 
+# Each case is a function that builds the module, and the dims of the module's inputs.
 CASES = {
-    **{kind: named(kind, IDS, **TEXT) for kind in ("roberta", "electra", "mpnet", "deberta-v2", "roformer")},
-    **{kind: named(kind, IDS, **DECODER) for kind in ("qwen2", "gpt_neox", "phi", "falcon", "bloom")},
-    "mistral": named("mistral", IDS, **DECODER, sliding_window=4),
-    "opt": named("opt", IDS, **DECODER, ffn_dim=32, word_embed_proj_dim=16),
-    "convnext": named("convnext", IMAGE, **STAGES, num_stages=2),
-    "regnet": named("regnet", IMAGE, **STAGES, embedding_size=8, groups_width=4),
-    "segformer": named(
+    **{
+        model_type: transformers_case(model_type, IDS, **TEXT)
+        for model_type in ("roberta", "electra", "mpnet", "deberta-v2", "roformer")
+    },
+    **{
+        model_type: transformers_case(model_type, IDS, **DECODER)
+        for model_type in ("qwen2", "gpt_neox", "phi", "falcon", "bloom")
+    },
+    "mistral": transformers_case("mistral", IDS, **DECODER, sliding_window=4),
+    "opt": transformers_case("opt", IDS, **DECODER, ffn_dim=32, word_embed_proj_dim=16),
+    "convnext": transformers_case("convnext", IMAGE, **STAGES, num_stages=2),
+    "regnet": transformers_case("regnet", IMAGE, **STAGES, embedding_size=8, groups_width=4),
+    "segformer": transformers_case(
         "segformer",
         IMAGE,
         **STAGES,
@@ -92,10 +107,10 @@ CASES = {
         num_attention_heads=[1, 2],
         mlp_ratios=[2, 2],
     ),
-    "dinov2": named(
+    "dinov2": transformers_case(
         "dinov2", IMAGE, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=8, image_size=32
     ),
-    "wavlm": named(
+    "wavlm": transformers_case(
         "wavlm",
         {"input_values": ("batch", "samples")},
         **TEXT,
@@ -108,6 +123,7 @@ CASES = {
     "pyramid": (Pyramid, IMAGE),
     "recurrent": (Recurrent, {"x": ("batch", "seq", 4)}),
 }
+# Each model runs at all these sizes, and is exported at the first.
 BINDINGS = [
     {"batch": 2, "seq": 7, "N": 2, "H": 64, "W": 48, "samples": 200},
     {"batch": 1, "seq": 1, "N": 1, "H": 37, "W": 75, "samples": 91},
@@ -116,30 +132,34 @@ BINDINGS = [
 
 
 def make_feed(inputs, sizes):
+    """Return an array for each input, with the symbols in its dims replaced by `sizes`."""
     rng, feed = np.random.default_rng(0), {}
     for name, dims in inputs.items():
         shape = [sizes.get(dim, dim) for dim in dims]
-        feed[name] = (
-            rng.integers(3, 50, shape)
-            if "ids" in name
-            else np.ones(shape, np.int64)
-            if "mask" in name
-            else rng.standard_normal(shape, "f")
-        )
+        if "ids" in name:
+            feed[name] = rng.integers(3, 50, shape)
+        elif "mask" in name:
+            feed[name] = np.ones(shape, np.int64)
+        else:
+            feed[name] = rng.standard_normal(shape, "f")
     return feed
 
 
 def export(name, dynamo, path):
+    """Export a case to `path` and return its module and example inputs. Skip the test if PyTorch cannot export it."""
     make, inputs = CASES[name]
     torch.manual_seed(0)
-    module, example = make().eval(), tuple(map(torch.from_numpy, make_feed(inputs, BINDINGS[0]).values()))
-    axes = {key: {axis: dim for axis, dim in enumerate(dims) if isinstance(dim, str)} for key, dims in inputs.items()}
+    module = make().eval()
+    example = tuple(map(torch.from_numpy, make_feed(inputs, BINDINGS[0]).values()))
+    axes = {}
+    for input_name, dims in inputs.items():
+        axes[input_name] = {axis: dim for axis, dim in enumerate(dims) if isinstance(dim, str)}
     shapes = tuple(axes.values())
-    options = (
-        {"dynamic_shapes": (shapes,) if isinstance(module, Named) else shapes, "optimize": False}
-        if dynamo
-        else {"dynamic_axes": axes}
-    )
+    if dynamo:
+        # `Named.forward` takes its inputs as one `*inputs` tuple, so their shapes are nested likewise.
+        options = {"dynamic_shapes": (shapes,) if isinstance(module, Named) else shapes, "optimize": False}
+    else:
+        options = {"dynamic_axes": axes}
     try:
         torch.onnx.export(
             module,
@@ -162,18 +182,21 @@ def test_architecture(name, dynamo, tmp_path):
     export(name, dynamo, tmp_path / "model.onnx")
     model, inputs = onnx.load(tmp_path / "model.onnx"), CASES[name][1]
     del model.graph.value_info[:]
-    graph, simple = og.load(model), og.load(model)
-    graph.reshape(
-        {
-            value.name: [d if d.is_static else n for d, n in zip(value.shape, inputs[value.name])]
-            for value in graph.inputs
-        }
-    )
-    og.simplify(simple)
+    graph, simplified = og.load(model), og.load(model)
+    # The symbolic dims get the names that BINDINGS uses, whatever the exporter called them.
+    input_shapes = {}
+    for value in graph.inputs:
+        pairs = zip(value.shape, inputs[value.name])
+        input_shapes[value.name] = [dim if dim.is_static else label for dim, label in pairs]
+    graph.reshape(input_shapes)
+    og.simplify(simplified)
     valid = og.valid_sizes(graph)
     for binding in BINDINGS:
         sizes = {key: binding[key] for key in graph.symbols}
-        feed = make_feed({value.name: [d.value or str(d) for d in value.shape] for value in graph.inputs}, sizes)
+        input_dims = {}
+        for value in graph.inputs:
+            input_dims[value.name] = [dim.value or str(dim) for dim in value.shape]
+        feed = make_feed(input_dims, sizes)
         try:
             shapes = runtime_shapes(model, feed)
         except Exception:
@@ -182,7 +205,7 @@ def test_architecture(name, dynamo, tmp_path):
         assert grade_shapes(graph, shapes, sizes) == ([], [])
         assert valid.accepts(sizes) is True
         assert_same(og.evaluate(graph, feed), run_ort(model, feed), atol=1e-4)
-        assert_same(run_ort(simple, feed), run_ort(model, feed), atol=1e-4)
+        assert_same(run_ort(simplified, feed), run_ort(model, feed), atol=1e-4)
     print(f"\n{name}: {len(shapes)} tensors exact; {valid!r}")
 
 

@@ -1,4 +1,4 @@
-"""Real models at other opsets, and through OpenVINO IR. Run by `make real-models`."""
+"""Real models keep their results at other opsets and through OpenVINO IR. `make real-models` runs these checks."""
 
 import numpy as np
 import onnx
@@ -12,6 +12,7 @@ from tests.real_models import wheels
 from tests.support import MODELS, SHARED, corpus, corpus_feeds, needs_shared, op_counts, shared_tool
 
 ZOO = sorted(path.name.partition(".")[0] for path in SHARED.glob("zoo/*.onnx.gz"))
+# These models cannot be checked from OpenVINO's own IR, for the reasons given.
 NOT_FROM_IR = {
     "fasterrcnn": "float16 weights change which boxes are kept",
     "optimum_whisper_merged": "OpenVINO turns its empty outputs into scalars, and cannot run the result",
@@ -20,6 +21,7 @@ IDS = np.random.default_rng(0).integers(1000, 9000, (3, 17))
 TOKENS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "token_type_ids": np.zeros_like(IDS)}
 # With no noise, the voice is the same in each run.
 SPEECH = {"input": np.arange(1, 22)[None], "input_lengths": np.array([21]), "scales": np.float32([0, 1, 0])}
+# Each entry is a Hugging Face repository, the model's file in it, and a feed.
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", TOKENS),
     "minilm_quantized": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", TOKENS),
@@ -37,7 +39,7 @@ def test_the_corpus_at_each_opset(name, opset):
 
 @pytest.mark.parametrize("opset", [13, 17, 21])
 def test_the_node_tests(opset):
-    outcomes = support.move_node_tests(opset)
+    outcomes = support.convert_node_tests(opset)
     print(f"\nopset {opset}: {dict(outcomes)}")
     assert outcomes["same"] >= 0.85 * outcomes.total()
 
@@ -48,6 +50,7 @@ def test_layer(name, tmp_path):
 
 
 def _load(name):
+    """Return a model and its feeds, from Hugging Face, a wheel or the zoo."""
     if name in DOWNLOADS:
         repository, file, feed = DOWNLOADS[name]
         return onnx.load(hf_hub_download(repository, file)), [feed]
@@ -64,7 +67,7 @@ def _load(name):
 def test_through_ir(name, check, tmp_path):
     if check is support.check_from_ir and name in NOT_FROM_IR:
         pytest.skip(NOT_FROM_IR[name])
-    model, given = _load(name)
-    # One rounding that falls the other way moves all that follows, and OpenVINO's 8-bit kernels round otherwise.
-    is_quantised = any("Quantize" in op for op in op_counts(model.graph))
-    check(model, given, tmp_path, 0.1 if is_quantised else 1e-3)
+    model, feeds = _load(name)
+    # OpenVINO's 8-bit kernels round differently, and one different rounding shifts every later value.
+    is_quantized = any("Quantize" in op for op in op_counts(model.graph))
+    check(model, feeds, tmp_path, 0.1 if is_quantized else 1e-3)

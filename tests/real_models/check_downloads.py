@@ -1,4 +1,4 @@
-"""Full-size models from Hugging Face. Run by `make real-models`."""
+"""These checks infer the shapes of full-size models from Hugging Face. `make real-models` runs them."""
 
 import numpy as np
 import onnx
@@ -10,6 +10,7 @@ from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
 
 def assert_nothing_wrong(graph, shapes, sizes):
+    """Assert that no inferred shape contradicts the real `shapes` or lacks a rank. Return the inexact ones."""
     wrong, inexact = grade_shapes(graph, shapes, sizes)
     print(f"\n{len(shapes)} tensors, {len(inexact)} not exact, {len(wrong)} wrong")
     assert not wrong
@@ -25,14 +26,14 @@ def test_minilm(file):
     for batch, length in (1, 1), (3, 17):
         ids = np.random.default_rng(0).integers(1000, 9000, (batch, length))
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        assert not assert_nothing_wrong(
-            graph, runtime_shapes(model, feed), {"batch_size": batch, "sequence_length": length}
-        )
-        (ours,), (theirs,) = og.evaluate(graph, feed).values(), run_ort(model, feed)
+        sizes = {"batch_size": batch, "sequence_length": length}
+        inexact = assert_nothing_wrong(graph, runtime_shapes(model, feed), sizes)
+        assert not inexact
+        (actual,), (expected,) = og.evaluate(graph, feed).values(), run_ort(model, feed)
         if file == "model":
-            assert_same([ours], [theirs], atol=1e-4)
-        else:  # one rounding that falls the other way moves all that follows by a quantisation step
-            assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.99
+            assert_same([actual], [expected], atol=1e-4)
+        else:  # One different rounding shifts every later value by a quantization step.
+            assert np.corrcoef(actual.ravel(), expected.ravel())[0, 1] > 0.99
 
 
 def test_piper_voice():

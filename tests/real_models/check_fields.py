@@ -1,4 +1,4 @@
-"""Fields and tiles of real models, and of many random ones. Run by `make real-models`."""
+"""These checks cover the receptive fields and tiled runs of real and random models. `make real-models` runs them."""
 
 import pytest
 
@@ -7,8 +7,10 @@ from tests.analysis import field_support
 from tests.models import zoo
 from tests.support import corpus, needs_shared
 
+# Each pair holds the sizes of the whole input and the sizes of a tile.
 UNET = {"H": 496, "W": 336}, {"H": 300, "W": 200}
 ODD_UNET = {"H": 301, "W": 203}, {"H": 130, "W": 110}
+# These models can be run in tiles exactly.
 TILED = {
     "unet_trace": UNET,
     "unet_dynamo": UNET,
@@ -21,6 +23,7 @@ TILED = {
 
 
 def _load(name, sizes):
+    """Return a model of the corpus or the zoo, and `sizes` completed with 1 for each of its other symbols."""
     model = corpus(name)[0] if name.startswith("unet") else zoo.load(name)[0]
     return model, dict.fromkeys(og.load(model).symbols, 1) | sizes
 

@@ -1,4 +1,4 @@
-"""Models from their makers' wheels. Run by `make real-models`."""
+"""These checks run opgraph on the models that `wheels.py` downloads. `make real-models` runs them."""
 
 import pytest
 
@@ -11,19 +11,22 @@ from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 @pytest.mark.parametrize("name", wheels.FILES)
 def test_model(name):
     model, feeds = wheels.load(name)
-    graph, simple = og.load(model), og.load(model)
-    og.simplify(simple)
+    graph, simplified = og.load(model), og.load(model)
+    og.simplify(simplified)
     valid = og.valid_sizes(graph)
     assert len(str(valid)) <= 400
     for feed in feeds:
-        pairs = (pair for value in graph.inputs for pair in zip(value.shape, feed[value.name].shape))
-        sizes = {str(dim): size for dim, size in pairs if not dim.is_static}
+        sizes = {}
+        for value in graph.inputs:
+            for dim, size in zip(value.shape, feed[value.name].shape):
+                if not dim.is_static:
+                    sizes[str(dim)] = size
         assert grade_shapes(graph, runtime_shapes(model, feed), sizes) == ([], []) and valid.accepts(sizes)
         assert og.cost(graph).at(sizes)["macs"] > 0
         expected = run_ort(model, feed)
         assert_same(og.evaluate(graph, feed), expected, atol=1e-3)
-        assert_same(run_ort(simple, feed), expected, atol=1e-3)
-    check_fusions(model, og.to_onnx(simple))
+        assert_same(run_ort(simplified, feed), expected, atol=1e-3)
+    check_fusions(model, og.to_onnx(simplified))
 
 
 def test_rules():

@@ -1,4 +1,4 @@
-"""Every model of the zoo. Run by `make real-models`."""
+"""These checks cover every model of the zoo and the largest classic networks. `make real-models` runs them."""
 
 import pytest
 
@@ -23,7 +23,8 @@ def test_classic_network(name, tmp_path):
 
 def test_simplify():
     left = sum(map(zoo.check_simplify, zoo.PEERS))
-    print(f"\n{left} nodes are left, against {sum(min(peer['left'].values()) for peer in zoo.PEERS.values())}")
+    best_of_other_tools = sum(min(peer["left"].values()) for peer in zoo.PEERS.values())
+    print(f"\n{left} nodes are left, against {best_of_other_tools}")
     assert left <= 5200
 
 

@@ -1,4 +1,4 @@
-"""Models that their makers ship in wheels on PyPI, with sizes to run them at."""
+"""This module downloads models that their makers ship in wheels on PyPI, and makes inputs for them."""
 
 import functools
 import subprocess
@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-# For each file: its package, and two shapes for each input.
+# Each entry is a package, the end of the model's path in its wheel, and the input shapes for two runs. An integer in
+# place of a shape is the value of a scalar input.
 FILES = {
     "det": ("rapidocr==3.10.0", "_det_small.onnx", [{"x": (1, 3, 64, 96)}, {"x": (2, 3, 128, 32)}]),
     "rec": ("rapidocr==3.10.0", "_rec_small.onnx", [{"x": (1, 3, 48, 160)}, {"x": (2, 3, 48, 77)}]),
@@ -26,6 +27,7 @@ FILES = {
 
 @functools.cache
 def _models_in(package):
+    """Download a package's wheel and return the bytes of each ONNX file in it, by path."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary", ":all:", "-d", folder]
         subprocess.run([*command, package], check=True)
@@ -34,14 +36,17 @@ def _models_in(package):
 
 
 def load(name):
-    """The model, and its feeds."""
+    """Return the named model of FILES, and a feed for each of its runs."""
     package, ending, cases = FILES[name]
     (data,) = (data for path, data in _models_in(package).items() if path.endswith(ending))
     rng = np.random.default_rng(0)
 
-    def array(key, shape):
+    def make_input(key, shape):
         if isinstance(shape, int):
             return np.array(shape)
         return rng.integers(0, 256, shape, np.int32) if key == "bytes" else rng.standard_normal(shape, "f") / 4
 
-    return onnx.load_from_string(data), [{key: array(key, shape) for key, shape in case.items()} for case in cases]
+    feeds = []
+    for case in cases:
+        feeds.append({key: make_input(key, shape) for key, shape in case.items()})
+    return onnx.load_from_string(data), feeds

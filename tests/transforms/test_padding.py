@@ -1,4 +1,8 @@
-"""A padded model takes any size, and equals padding, running and cropping by hand."""
+"""A padded model takes any size, and equals padding, running and cropping by hand.
+
+The report of `og.accept_any_size` lists the sizes that are `padded`, the output axes that are `cropped`, the outputs
+that are `left` with padding in them, and the sizes that ran before but whose results have `changed`.
+"""
 
 import json
 
@@ -20,7 +24,8 @@ def test_unet(mode):
     support.check_padding(corpus("unet_trace")[0], shapes, 16, mode)
 
 
-def blocks():
+def block_graph():
+    """Return a graph that needs H and W to be multiples of 4, with outputs that can and cannot be cropped."""
     x, mask = (og.parameter(name, "float32", ["N", 1, "H", "W"]) for name in ("x", "mask"))
     small = ops.SpaceToDepth(blocksize=4)(x * mask)
     outputs = {"small": small, "large": ops.DepthToSpace(blocksize=4)(ops.Tile()(small, [1, 1, 2, 1]))}
@@ -31,33 +36,38 @@ def blocks():
 
 
 def test_multiples_and_fractions_are_cropped_and_the_rest_is_reported():
-    report = og.accept_any_size(graph := blocks())
+    graph = block_graph()
+    report = og.accept_any_size(graph)
     assert report.cropped == {"small": (2, 3), "large": (3,)} and report.left == ("large", "flat", "mean")
     x = np.random.default_rng(0).standard_normal((1, 1, 5, 10), "f")
     by_hand = np.pad(x, [(0, 0), (0, 0), (0, 3), (0, 2)], "edge")
-    small, large, *rest = run_ort(blocks(), {"x": by_hand, "mask": by_hand})
+    small, large, *rest = run_ort(block_graph(), {"x": by_hand, "mask": by_hand})
     assert_same(run_ort(graph, {"x": x, "mask": x}), [small[:, :, :2, :3], large[..., :10], *rest])
 
 
+# The bodies below can use these integer constants by name.
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "back": -1, "back2": -2, "far": 2**40, "before": -(2**40)}
 CONSTANTS = {name: [number] for name, number in NUMBERS.items()}
 CONSTANTS |= {"blocks": [0, 0, -1, 4], "quarters": [0, 0, 4, -1], "rows": [1, 2, -1], "fours": [-1, 4]}
 
 
-def fussy(body):
-    """Return two models of the body: one behind an identity `z` that needs W % 4 == 0, and one for any size."""
+def strict_and_lenient(body):
+    """Return two models in which `body` reads `z`, a copy of the input: one needs W % 4 == 0, and one takes any W."""
     constants = " ".join(f"{name} = Constant<value_ints = {values}>()" for name, values in CONSTANTS.items())
     heads = "split = Reshape(x, blocks) z = Reshape(split, rows)", "z = Identity(x)"
     return [parse(f"(float[1, 2, W] x) => (y) {{ {constants} {head} {body} }}") for head in heads]
 
 
 def rolled(x, y, by):
+    """Return the text of nodes that roll `x` along axis 2 into `y`. `by` names the constant at which `x` is cut."""
     return f"""{y}1 = Slice({x}, {by}, far, two) {y}2 = Slice({x}, zero, {by}, two)
         {y} = Concat<axis = 2>({y}1, {y}2)"""
 
 
+# This node reverses `z` along its last axis.
 FLIPPED = "f = Slice(z, back, before, two, back)"
-OUT_OF_LINE = {
+# In these bodies, the padding does not stay at the end of the output, so no crop can remove it.
+MISALIGNED = {
     "flattened": "y = Flatten(z)",
     "concatenated": "n = Neg(z) y = Concat<axis = 2>(z, n)",
     "flipped": f"{FLIPPED} y = Identity(f)",
@@ -73,7 +83,8 @@ OUT_OF_LINE = {
         then_branch = a () => (float[1, 2, ?] f) {{ {FLIPPED} }},
         else_branch = b () => (float[1, 2, ?] g) {{ g = Neg(z) }}>""",
 }
-IN_LINE = {
+# In these bodies, the padding ends up at the end of the output's last axis, where it can be cropped.
+ALIGNED = {
     "channels last and merged": "a = Transpose<perm = [0, 2, 1]>(z) y = Flatten(a)",
     "rolled there and back": f"{rolled('z', 'r', 'two')} n = Neg(r) {rolled('n', 'u', 'back2')} y = Add(z, u)",
     "reshaped across the channels and back": "a = Reshape(z, fours) b = Relu(a) y = Reshape(b, rows)",
@@ -84,51 +95,56 @@ IN_LINE = {
 }
 
 
-@pytest.mark.parametrize("name", OUT_OF_LINE)
+@pytest.mark.parametrize("name", MISALIGNED)
 def test_an_axis_whose_positions_do_not_line_up_is_not_cropped(name):
-    report = og.accept_any_size(og.load(fussy(OUT_OF_LINE[name])[0]))
+    report = og.accept_any_size(og.load(strict_and_lenient(MISALIGNED[name])[0]))
     assert report.padded and not report.cropped and report.left == ("y",)
 
 
-@pytest.mark.parametrize("name", IN_LINE)
+@pytest.mark.parametrize("name", ALIGNED)
 def test_an_axis_whose_positions_line_up_is_cropped(name):
-    model, lenient = fussy(IN_LINE[name])
-    report = og.accept_any_size(graph := og.load(model))
+    model, lenient = strict_and_lenient(ALIGNED[name])
+    graph = og.load(model)
+    report = og.accept_any_size(graph)
     assert not report.left
     x = np.random.default_rng(0).standard_normal((1, 2, 8), "f")
-    (whole,) = run_ort(lenient, {"x": x})  # no position of these outputs depends on a later one
+    (whole,) = run_ort(lenient, {"x": x})  # No position of these outputs depends on a later one.
     assert_same(run_ort(graph, {"x": x[..., :5]}), [whole[..., : whole.shape[-1] * 5 // 8]])
 
 
-ODD = "o = Slice(z, one, far, two, two)"
-LATE_PLACES = {
+ODD_POSITIONS = "o = Slice(z, one, far, two, two)"
+# Each case is a body that keeps only some positions of `z`, and whether its output must be cropped.
+SUBSAMPLED = {
     "even": ("y = Slice(z, zero, far, two, two)", True),
-    "odd": (f"{ODD} y = Relu(o)", True),
+    "odd": (f"{ODD_POSITIONS} y = Relu(o)", True),
     "last of four": ("four = Add(two, two) y = Slice(z, three, far, two, four)", True),
-    "odd and repeated": (f"{ODD} s = Constant<value_floats = [1.0, 1.0, 2.0]>() y = Resize(o, , s)", False),
+    "odd and repeated": (f"{ODD_POSITIONS} s = Constant<value_floats = [1.0, 1.0, 2.0]>() y = Resize(o, , s)", False),
     "gathered from blocks": ("a = Reshape(z, blocks) b = Gather<axis = 3>(a, two) y = Reshape(b, rows)", False),
     "sliced from blocks": ("a = Reshape(z, blocks) b = Slice(a, two, three, three) y = Reshape(b, rows)", False),
 }
 
 
-@pytest.mark.parametrize("name", LATE_PLACES)
+@pytest.mark.parametrize("name", SUBSAMPLED)
 def test_a_crop_keeps_exactly_the_positions_that_come_from_the_input(name):
-    body, must_crop = LATE_PLACES[name]
-    model = fussy(body)[0]
-    report = og.accept_any_size(graph := og.load(model), mode="constant")
+    body, must_crop = SUBSAMPLED[name]
+    model = strict_and_lenient(body)[0]
+    graph = og.load(model)
+    report = og.accept_any_size(graph, mode="constant")
     assert not (must_crop and report.left)
     for size in range(5, 9):
         x = np.ones((1, 2, size), "f")
         (whole,) = run_ort(model, {"x": np.pad(x, [(0, 0), (0, 0), (0, 8 - size)])})
-        assert_same(run_ort(graph, {"x": x}), [whole if report.left else whole[..., whole[0, 0] > 0]])
+        # The input is all ones and the padding is zeros, so the positive positions are those that come from the input.
+        expected = whole if report.left else whole[..., whole[0, 0] > 0]
+        assert_same(run_ort(graph, {"x": x}), [expected])
 
 
 def test_the_report_names_accepted_sizes_that_are_now_padded():
     x = og.parameter("x", "float32", [1, 1, "W"])
     half = ops.MaxPool(kernel=[1], strides=[2])(x)
-    report = og.accept_any_size(og.Graph([x], [half.reshape(-1, 2)]))  # W may be 3, 4, 7, 8 and so on
+    report = og.accept_any_size(og.Graph([x], [half.reshape(-1, 2)]))  # W may be 3, 4, 7, 8 and so on.
     assert report.changed["W"][:2] == (3, 7) and "already accepted, such as W = 3, 7" in str(report)
-    assert not og.accept_any_size(blocks()).changed
+    assert not og.accept_any_size(block_graph()).changed
 
 
 def test_a_branch_that_the_data_may_choose_is_not_removed():
@@ -139,7 +155,7 @@ def test_a_branch_that_the_data_may_choose_is_not_removed():
         z = If(flag) <then_branch = a () => (float[?] p) { p = Add(x, three) },
                       else_branch = b () => (float[?] q) { q = Neg(x) }> }""")
     feed = {"x": np.float32([1, 2, 3]), "flag": np.array(True), "three": np.float32([1, 1, 1])}
-    assert run_ort(model, feed)[1].tolist() == [2, 3, 4]  # but padded, x has a multiple of 4 elements
+    assert run_ort(model, feed)[1].tolist() == [2, 3, 4]  # But once padded, x has a multiple of 4 elements.
     with pytest.raises(og.errors.AdaptationError, match="may choose a branch"):
         og.accept_any_size(og.load(model))
 
@@ -149,44 +165,51 @@ def test_a_branch_that_the_data_may_choose_is_not_removed():
 def test_types_that_the_runtime_cannot_pad(dtype, mode):
     model = parse(f"""({dtype}[1, W] x) => (float[?, ?, ?] y) <int64[3] s = {{1, -1, 4}}> {{
         f = Cast<to = 1>(x)  y = Reshape(f, s) }}""")
-    og.accept_any_size(graph := og.load(model), mode=mode)
+    graph = og.load(model)
+    og.accept_any_size(graph, mode=mode)
     x = np.uint16([[1, 2, 3, 4, 60000]])
     feed = {"x": x if dtype == "uint16" else x.astype(str).astype(object)}
     assert_same(run_ort(graph, feed), [np.pad(x, [(0, 0), (0, 3)], mode).astype("f").reshape(1, 2, 4)])
 
 
-def test_a_least_size_and_a_remainder():
+def test_a_minimum_size_and_a_remainder():
     x = og.parameter("x", "float32", [1, 1, "T"])
     y = ops.MaxPool(kernel=[9])(x)[:, :, 2:].reshape(1, -1, 4)
-    valid = og.valid_sizes(graph := og.Graph([x], [y]))
+    graph = og.Graph([x], [y])
+    valid = og.valid_sizes(graph)
     size = og.accept_any_size(graph).padded["T"]
     for length in range(1, 40):
-        assert size.evaluate({"T": length}) == next(t for t in range(max(length, 10), 99) if valid.accepts({"T": t}))
+        accepted = (candidate for candidate in range(max(length, 10), 99) if valid.accepts({"T": candidate}))
+        assert size.evaluate({"T": length}) == next(accepted)
 
 
 def test_an_upper_limit_is_reported_and_nothing_changes():
     x = og.parameter("x", "float32", ["S", 2])
     graph = og.Graph([x], [x + ops.Gather()(np.ones((512, 2), "f"), ops.Range()(0, x.shape[0], 1))])
-    before, report = graph.revision, og.accept_any_size(graph)
+    before = graph.revision
+    report = og.accept_any_size(graph)
     assert report.limits == ("S <= 512",) and not report.padded and graph.revision == before
     assert "no matter of padding" in str(report)
 
 
-def test_a_branch_that_would_fail_at_the_padded_size_goes():
+def test_a_branch_that_would_fail_at_the_padded_size_is_removed():
     model = parse("""(float[N] x, float[3] three, float[2] two) => (float[?] y, float[?] z) <bool no = {0}> {
         y = Concat<axis = 0>(x, x)  both = Constant<value_ints = [2, 3]>()  rows = Reshape(y, both)
         z = If(no) <then_branch = a () => (float[?] p) { p = Add(x, two) },
                     else_branch = b () => (float[?] q) { q = Add(x, three) }> }""")
-    og.accept_any_size(graph := og.load(model))
+    graph = og.load(model)
+    og.accept_any_size(graph)
     feed = {"x": np.float32([1, 2]), "three": np.float32([1, 1, 1]), "two": np.float32([0, 0])}
     assert run_ort(graph, feed)[1].tolist() == [2, 3, 3] and not any(node.subgraphs for node in graph.nodes)
 
 
 def test_the_command(tmp_path, capsys):
-    og.save(blocks(), source := tmp_path / "in.onnx", opset=13)
+    source = tmp_path / "in.onnx"
+    og.save(block_graph(), source, opset=13)
     assert main(["pad", str(source), str(tmp_path / "out.onnx"), "--mode", "constant", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["left"] == ["large", "flat", "mean"]
-    onnx.checker.check_model(result := onnx.load(tmp_path / "out.onnx"), full_check=True)
+    result = onnx.load(tmp_path / "out.onnx")
+    onnx.checker.check_model(result, full_check=True)
     assert result.opset_import[0].version == 13
     assert main(["pad", str(source), str(tmp_path / "no.onnx"), "--mode", "wrap"]) == 2
 
@@ -212,7 +235,8 @@ def test_the_report_names_the_limit_that_the_rule_for_a_length_assumes():
 )
 def test_a_change_where_a_window_overhangs_is_reported(body, overhang):
     model = parse(f"(float[1, 1, L] x) => (y) {{ {body} }}")
-    report = og.accept_any_size(graph := og.load(model, overhang=overhang))
+    graph = og.load(model, overhang=overhang)
+    report = og.accept_any_size(graph)
     for length in range(1, 8):
         feed = {"x": np.arange(1, length + 1, dtype="f")[None, None]}
         is_same = np.array_equal(run_ort(graph, feed)[0], run_ort(model, feed)[0])
@@ -226,16 +250,17 @@ def test_an_overhang_that_the_rest_of_the_model_rules_out_is_no_change():
     assert report.padded and not report.changed
 
 
-def test_a_rule_that_ties_sizes_is_reported_as_it_holds_for_the_padded_model():
+def test_a_rule_that_relates_sizes_is_reported_as_it_holds_for_the_padded_model():
     model = parse("""(float[L] x, float[M] z) => (y) <int64[2] fours = {-1, 4}, int64[1] flat = {-1}> {
         a = Reshape(x, fours) b = Reshape(a, flat) y = Add(b, z) }""")
-    report = og.accept_any_size(graph := og.load(model))
+    graph = og.load(model)
+    report = og.accept_any_size(graph)
     assert report.limits == ("M == 4*((L + 3)//4) or M == 1",)
     assert run_ort(graph, {"x": np.ones(5, "f"), "z": np.ones(8, "f")})[0].tolist() == [2] * 5
 
 
 @pytest.mark.parametrize("table", ["Identity(words)", "Neg(words)"])
-def test_an_op_of_the_runtime_still_sees_the_fixed_sizes_of_a_padded_input(table):
+def test_a_contrib_op_still_sees_the_fixed_sizes_of_a_padded_input(table):
     text = f"""(float[V, 4] words, float[2, 4] places, float[4] scale) => (y) <int32[1, 2] ids = {{0, 5}}> {{
         table = {table} y, lengths = com.microsoft.EmbedLayerNormalization(ids, , table, places, , scale, scale) }}"""
     model = parse(text, domains=', "com.microsoft": 1')

@@ -20,9 +20,9 @@ from tests.support import assert_same, corpus, needs_shared, parse, run_ort
 _RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("first", range(0, 40, 20))
-def test_random_networks(first):
-    assert sum(map(field_support.check_random_network, range(first, first + 20))) >= 16
+@pytest.mark.parametrize("first_seed", range(0, 40, 20))
+def test_random_networks(first_seed):
+    assert sum(map(field_support.check_random_network, range(first_seed, first_seed + 20))) >= 16
 
 
 @needs_shared
@@ -35,15 +35,19 @@ def test_a_unet():
 
 
 def unpadded_unet(x):
+    """Build a U-Net of one level without padding, whose skip connection is cropped around its center."""
     skip = conv(conv(x))
     deep = conv(conv(ops.MaxPool(kernel=[2, 2], strides=[2, 2])(skip)))
     up = ops.ConvTranspose(strides=[2, 2])(deep, np.ones((2, 2, 2, 2), "f"))
-    cuts = [slice((a - b) // 2, (a - b) // 2 + b) for a, b in zip(skip.shape[2:], up.shape[2:])]
-    return conv(ops.Concat(axis=1)(skip[:, :, *cuts], up))
+    crops = []
+    for skip_size, up_size in zip(skip.shape[2:], up.shape[2:]):
+        start = (skip_size - up_size) // 2
+        crops.append(slice(start, start + up_size))
+    return conv(ops.Concat(axis=1)(skip[:, :, *crops], up))
 
 
 def in_windows(x):
-    """Mixes each block of 4 within itself."""
+    """Build nodes that mix each block of 4 positions within itself."""
     return (x.reshape(1, 2, -1, 4) @ np.ones((4, 4), "f")).reshape(1, 2, -1)
 
 
@@ -68,10 +72,12 @@ def test_other_shapes_of_network(build, sizes, tile):
     assert len(field_support.check_tiles(model, sizes, tile)) > 2
 
 
-def positions(x):
+def add_positions(x):
+    """Build nodes that add each position's index, which differs between a tile and the whole input."""
     return x + ops.Range()(0, x.shape[2], 1, name="culprit").astype("float32")
 
 
+# Each case builds nodes that cannot be tiled exactly. The node to blame is named "culprit".
 INEXACT = {
     "pooling": gated_by_pooling,
     "norm": lambda x: ops.InstanceNormalization()(x, [1.0, 1.0], [0.0, 0.0], name="culprit"),
@@ -79,7 +85,7 @@ INEXACT = {
     "corners": lambda x: ops.Resize(mode="linear", coordinate_transformation_mode="align_corners")(
         x, scales=[1, 1, 2], name="culprit"
     ),
-    "positions": positions,
+    "positions": add_positions,
     "a dropout in training": lambda x: ops.Dropout()(x, 0.5, True, name="culprit"),
     "its mask": lambda x: x * ops.Dropout()(x, 0.5, True, name="culprit", outputs=2)[1].astype("float32"),
     "a dropout of weights": lambda x: x * ops.Dropout()(np.ones((2, 1), "f"), 0.5, True, name="culprit"),
@@ -98,7 +104,7 @@ def test_what_cannot_be_exact_is_named_and_can_be_approximated(name):
         og.tiling(graph, {"T": 100}, {"T": 30})
     with pytest.warns(UserWarning, match="'culprit'"):
         plan = og.tiling(graph, {"T": 100}, {"T": 30}, approximate=True)
-    out = [np.full(kind.static_shape, np.nan) for kind in plan.outputs.values()]
+    out = [np.full(output_type.static_shape, np.nan) for output_type in plan.outputs.values()]
     plan.run(lambda feed: og.evaluate(graph, feed), {"x": np.ones((1, 2, 100), "f")}, out=out)
     assert not plan.is_exact and np.isfinite(out[0]).all()
     assert len(og.tiling(graph, {"T": 100}, {"T": 100})) == 1
@@ -132,7 +138,7 @@ def test_sizes_that_float32_would_round_are_not_tiled():
     assert og.tiling(og.load(model_of(conv, "T")), {"T": 2**25}, tile).is_exact
 
 
-def test_a_tile_that_is_too_small_gets_the_least_that_works():
+def test_the_error_for_too_small_a_tile_names_the_smallest_that_works():
     graph = og.load(model_of(lambda x: conv(x, 11, pads=[5, 5]), "T"))
     with pytest.raises(og.errors.AdaptationError, match=r"least that works is T=11$"):
         og.tiling(graph, {"T": 100}, {"T": 8})
@@ -145,10 +151,8 @@ def test_tiles_overlap_no_more_than_they_must():
 
 
 def test_memory_picks_the_tile():
-    model, sizes = (
-        model_of(lambda x: conv(conv(x, channels=16, pads=[1] * 4), pads=[1] * 4), "H", "W"),
-        {"H": 300, "W": 200},
-    )
+    model = model_of(lambda x: conv(conv(x, channels=16, pads=[1] * 4), pads=[1] * 4), "H", "W")
+    sizes = {"H": 300, "W": 200}
     plan = field_support.check_tiles(model, sizes, {}, memory="1MB")
     assert 400_000 < og.cost(og.load(model)).at(plan.tile)["peak_bytes"] <= 1_000_000
 
@@ -166,8 +170,10 @@ def test_what_does_not_fit_the_plan_is_an_error():
 
 @pytest.mark.parametrize("runtime", ["opgraph", "onnxruntime"])
 def test_run_in_tiles_from_file_to_file(runtime, tmp_path):
-    onnx.save(model := model_of(vocoder, "T"), tmp_path / "m.onnx")
-    np.save(tmp_path / "in.npy", x := _RNG.standard_normal((1, 2, 99), "f"))
+    model = model_of(vocoder, "T")
+    onnx.save(model, tmp_path / "m.onnx")
+    x = _RNG.standard_normal((1, 2, 99), "f")
+    np.save(tmp_path / "in.npy", x)
     files = ["--inputs", str(tmp_path / "in.npy"), "--output", str(tmp_path / "out.npy")]
     assert main(["run", str(tmp_path / "m.onnx"), *files, "--tile", "T=20", "--runtime", runtime]) == 0
     assert_same([np.load(tmp_path / "out.npy")], run_ort(model, {"x": x}), atol=1e-3)

@@ -1,4 +1,8 @@
-"""Models as ONNX Runtime's tools write them, and faults in its ops."""
+"""These tests cover models that ONNX Runtime's tools have optimized or quantized, and invalid uses of its contrib ops.
+
+The first four functions each transform the file `source` into the file `target`. Their argument `truth` holds the
+facts recorded for a model of the corpus, from which calibration inputs can be made.
+"""
 
 import random
 
@@ -13,19 +17,21 @@ from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
 from tests.support import SHARED, corpus, corpus_feeds, grade_shapes, needs_shared, parse, run_ort, runtime_shapes
 
 
-def optimise(source, target, truth, level="EXTENDED"):
+def optimize(source, target, truth, level="EXTENDED"):
+    """Apply ONNX Runtime's graph optimizer, which fuses nodes into contrib ops."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
     options.optimized_model_filepath = str(target)
     onnxruntime.InferenceSession(source, options)
 
 
-def lay_out(source, target, truth):
-    """Optimise a model for this processor, which brings in the NCHWc ops."""
-    optimise(source, target, truth, "ALL")
+def optimize_layout(source, target, truth):
+    """Optimize a model for this processor, which brings in the ops of the blocked NCHWc layout."""
+    optimize(source, target, truth, "ALL")
 
 
-def quantise(source, target, truth):
+def quantize(source, target, truth):
+    """Quantize a model statically into QLinear ops, calibrating it on one feed."""
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
@@ -39,17 +45,18 @@ def quantise(source, target, truth):
     )
 
 
-def quantise_dynamically(source, target, truth):
+def quantize_dynamically(source, target, truth):
+    """Quantize the weights of MatMul and LSTM, then optimize the result."""
     from onnxruntime import quantization
 
     quantization.quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "LSTM"])
-    optimise(target, target, truth)
+    optimize(target, target, truth)
 
 
 @needs_shared
-@pytest.mark.parametrize("transform", [optimise, lay_out, quantise, quantise_dynamically])
+@pytest.mark.parametrize("transform", [optimize, optimize_layout, quantize, quantize_dynamically])
 @pytest.mark.parametrize("name", ["bert", "resnet", "yolo", "llama_kv", "crnn", "vit", "c3d"])
-def test_optimised_and_quantised_models(name, transform, tmp_path):
+def test_optimized_and_quantized_models(name, transform, tmp_path):
     truth, source = corpus(f"{name}_trace")[1], tmp_path / "source.onnx"
     source.write_bytes((SHARED / f"models/{name}_trace.onnx").read_bytes())
     transform(source, tmp_path / "model.onnx", truth)
@@ -58,10 +65,10 @@ def test_optimised_and_quantised_models(name, transform, tmp_path):
     graph = og.load(model)
     for sizes, feed in list(zip(truth["bindings"], corpus_feeds(truth)))[:2]:
         assert grade_shapes(graph, runtime_shapes(model, feed), sizes) == ([], [])
-        for ours, theirs in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
-            slack = 1e-3 if transform in (optimise, lay_out) else 0.1
-            np.testing.assert_allclose(ours, theirs, 0, slack * np.abs(theirs).max())
-    if transform is not lay_out:  # The NCHWc layout pads the channels, which adds to the cost.
+        for actual, expected in zip(og.evaluate(graph, feed).values(), run_ort(model, feed), strict=True):
+            tolerance = 1e-3 if transform in (optimize, optimize_layout) else 0.1
+            np.testing.assert_allclose(actual, expected, 0, tolerance * np.abs(expected).max())
+    if transform is not optimize_layout:  # The NCHWc layout pads the channels, which adds to the cost.
         assert og.cost(graph).at(sizes)["macs"] == og.cost(og.load(source)).at(sizes)["macs"]
 
 
@@ -115,16 +122,20 @@ def test_gathering_with_scales_of_too_low_a_rank():
         og.evaluate(graph, {"table": np.zeros((4, 8), np.uint8), "scale": np.float32(1)})
 
 
-def test_no_rule_trips_over_wrong_inputs_or_attributes():
+def test_random_inputs_and_attributes_raise_only_opgraph_errors():
     rng = random.Random(0)
     names = "num_heads kv_num_heads K N axis axes keepdims hidden_size qkv_hidden_sizes kernel_shape pads channels_last"
     names += " block_size groups opset quant_type channels scales"
-    settings = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
+    attribute_values = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
     infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
     outcomes = set()
     for domain, op in [*CONTRIB_OPS] * 25:
         inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
-        attributes = {name: rng.choice(settings[: rng.choice([4, 4, 12])]) for name in names.split()}
+        attributes = {}
+        for name in names.split():
+            # Two times in three, the choice is among the first four values, which are the most likely to be valid.
+            candidates = attribute_values[: rng.choice([4, 4, 12])]
+            attributes[name] = rng.choice(candidates)
         node = helper.make_node(op, inputs, ["y"], domain=domain, **attributes)
         try:
             graph = og.load(helper.make_model(helper.make_graph([node], "g", infos, [onnx.ValueInfoProto(name="y")])))

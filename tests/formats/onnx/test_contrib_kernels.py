@@ -1,4 +1,7 @@
-"""The shape rules, kernels and costs of single contrib ops, compared with what ONNX Runtime computes."""
+"""These tests compare the shape rules, kernels and costs of single contrib ops with ONNX Runtime.
+
+A `Sample` describes one node: its op, input arrays, attributes and outputs.
+"""
 
 import numpy as np
 import onnx
@@ -14,9 +17,9 @@ from tests.support import assert_same, run_ort
 
 def model_of(sample):
     """Return a model of one node, and its feed. The first input is fed, and the others are constants."""
-    names = ["" if x is None else f"x{at}" for at, x in enumerate(sample.inputs)]
+    names = ["" if x is None else f"x{index}" for index, x in enumerate(sample.inputs)]
     wanted = sample.outputs if isinstance(sample.outputs, list) else [True] * sample.outputs
-    results = [f"y{at}" if is_wanted else "" for at, is_wanted in enumerate(wanted)]
+    results = [f"y{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)]
     node = helper.make_node(sample.op, names, results, domain=sample.domain, **sample.attributes)
     first, *others = sample.inputs
     info = helper.make_tensor_value_info("x0", helper.np_dtype_to_tensor_dtype(first.dtype), first.shape)
@@ -29,14 +32,14 @@ def model_of(sample):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.op)
 def test_against_the_runtime(sample):
     model, feed = model_of(sample)
-    if sample.op == "GatherBlockQuantized":  # the runtime takes no 4-bit input
+    if sample.op == "GatherBlockQuantized":  # The runtime cannot be fed a 4-bit input.
         model.graph.initializer.append(numpy_helper.from_array(feed.pop("x0"), model.graph.input.pop().name))
     graph, expected = og.load(model), run_ort(model, feed)
     assert [value.shape for value in graph.outputs] == [list(array.shape) for array in expected]
-    for ours, theirs in zip(og.evaluate(graph, feed).values(), expected, strict=True):
-        assert ours.dtype == theirs.dtype
-        step = 1 if theirs.itemsize == 1 else 1e-4
-        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), 1e-3, step)
+    for actual_array, expected_array in zip(og.evaluate(graph, feed).values(), expected, strict=True):
+        assert actual_array.dtype == expected_array.dtype
+        tolerance = 1 if expected_array.itemsize == 1 else 1e-4
+        np.testing.assert_allclose(actual_array.astype(float), expected_array.astype(float), 1e-3, tolerance)
     assert og.valid_sizes(graph).accepts({}) is not False
 
 
@@ -46,14 +49,16 @@ def test_scales_that_the_runtime_refuses():
 
 
 def nhwc(build):
+    """Wrap a function that builds nodes on NCHW images, so that its first input and its result are NHWC."""
     return lambda x, *others: build(x.transpose(0, 3, 1, 2), *others).transpose(0, 2, 3, 1)
 
 
 def silu(x):
+    """Build the activation x * sigmoid(x)."""
     return x * ops.Sigmoid()(x)
 
 
-GROUPS = ops.GroupNormalization(num_groups=2)
+GROUP_NORM = ops.GroupNormalization(num_groups=2)
 IMAGE, TOKENS, VECTORS = floats(2, 3, 5, 4), floats(2, 3, 8), [floats(4), floats(4)]
 # The runtime has no CPU kernel for these ops. Each comes with the nodes that the runtime's tools fuse into it.
 WITHOUT_A_KERNEL = [
@@ -63,10 +68,10 @@ WITHOUT_A_KERNEL = [
         Sample("GemmFastGelu", [TOKENS, floats(8, 3), floats(3)]),
         lambda x, w, b: ops.Gelu(approximate="tanh")(x @ w + b),
     ),
-    (Sample("GroupNorm", [IMAGE, *VECTORS], {"groups": 2, "activation": 1}), lambda *xs: silu(nhwc(GROUPS)(*xs))),
+    (Sample("GroupNorm", [IMAGE, *VECTORS], {"groups": 2, "activation": 1}), lambda *xs: silu(nhwc(GROUP_NORM)(*xs))),
     (
         Sample("SkipGroupNorm", [IMAGE, *VECTORS, floats(2, 4), floats(4)], {"groups": 2, "activation": 0}),
-        lambda x, g, b, skip, bias: nhwc(GROUPS)(x + skip[:, None, None] + bias, g, b),
+        lambda x, g, b, skip, bias: nhwc(GROUP_NORM)(x + skip[:, None, None] + bias, g, b),
     ),
     (Sample("NhwcConv", [IMAGE, floats(6, 2, 3, 4)]), lambda x, w: nhwc(ops.Conv())(x, w.transpose(0, 3, 1, 2))),
     (
@@ -86,7 +91,8 @@ WITHOUT_A_KERNEL = [
 def test_against_the_unfused_nodes(sample, unfused):
     model, feed = model_of(sample)
     x = og.parameter("x0", feed["x0"].dtype, feed["x0"].shape)
-    source, graph = og.Graph([x], [unfused(x, *map(og.constant, sample.inputs[1:]))]), og.load(model)
+    source = og.Graph([x], [unfused(x, *map(og.constant, sample.inputs[1:]))])
+    graph = og.load(model)
     assert_same(og.evaluate(graph, feed), run_ort(source, feed))
     assert graph.outputs[0].shape == source.outputs[0].shape and og.cost(graph).macs == og.cost(source).macs
 
@@ -107,16 +113,19 @@ def test_every_op_is_tried():
     ],
 )
 def test_costs(op, macs):
-    assert og.cost(og.load(model_of(next(sample for sample in SAMPLES if sample.op == op))[0])).macs == macs
+    model, _ = model_of(first_sample(op))
+    assert og.cost(og.load(model)).macs == macs
 
 
 def first_sample(op):
+    """Return the first entry of SAMPLES for an op."""
     return next(sample for sample in SAMPLES if sample.op == op)
 
 
-def test_a_quantised_lstm_is_never_swapped_for_a_float_one(tmp_path):
+def test_a_quantized_lstm_is_never_swapped_for_a_float_one(tmp_path):
     sample = first_sample("DynamicQuantizeLSTM")
-    graph = og.load(model_of(sample._replace(inputs=[floats(3, 1, 5), *sample.inputs[1:]], outputs=[False, True]))[0])
+    sample = sample._replace(inputs=[floats(3, 1, 5), *sample.inputs[1:]], outputs=[False, True])
+    graph = og.load(model_of(sample)[0])
     assert og.cost(graph).macs == 3 * 16 * (5 + 4)
     with pytest.raises(og.errors.AdaptationError):
         og.make_batched(graph, axes={"x0": 1, "y1": 1})
@@ -130,6 +139,6 @@ def test_int8_products_of_packed_weights_stay_so_in_a_batch():
     graph = og.load(model)
     np.testing.assert_allclose(og.evaluate(graph, feed)["y0"], run_ort(model, feed)[0], 1e-4, 1e-5)
     x = floats(2, 3, 40)
-    expected = np.concatenate([run_ort(model, {"x0": each[None]})[0] for each in x])
+    expected = np.concatenate([run_ort(model, {"x0": row[None]})[0] for row in x])
     np.testing.assert_allclose(run_ort(og.make_batched(graph), {"x0": x})[0], expected, 1e-5, 1e-6)
     assert "MatMulNBits" in {node.op.name for node in graph.nodes}

@@ -1,4 +1,8 @@
-"""Where the spec and ONNX Runtime disagree, only what both allow is claimed, and the node stays."""
+"""Where the spec and ONNX Runtime disagree, opgraph claims only what both allow, and leaves the node in the model.
+
+Such a node is called disputed. `assert_sound` checks that no inferred shape is wrong, and that inferring, folding
+and simplifying all keep ONNX Runtime's results. It returns the three models that they write.
+"""
 
 import numpy as np
 import onnx
@@ -9,7 +13,7 @@ from opgraph.cli import main
 from tests.analysis.support import assert_sound, feed_for
 from tests.support import assert_same, parse, run_ort
 
-# Constants, the node that must stay, and the opset.
+# Each case is some constants, a disputed node on them that must not be folded, and the opset.
 CORNERS = [
     ("float[2] k={100,0.1}", "Cast<to=8>(k)", 18),
     ("float[2] k={300,-1e20}", "Cast<to=2>(k)", 18),
@@ -81,7 +85,7 @@ def test_what_the_runtime_runs_loads_and_evaluates(text, opset):
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
-def test_an_overhanging_window_has_a_way_through(op, tmp_path, capsys):
+def test_a_window_larger_than_its_input_is_accepted_on_request(op, tmp_path, capsys):
     model = parse(f"(float[N,2,1,6] x) => (y) {{ y = {op}<kernel_shape=[2,2], strides=[2,2]>(x) }}")
     onnx.save(model, tmp_path / "m.onnx")
     assert main(["shapes", str(tmp_path / "m.onnx")]) == 1 and "--overhang" in capsys.readouterr().err
@@ -99,18 +103,18 @@ def test_a_convolutions_state_of_another_length(state, shape):
     assert str(graph.outputs[0].shape) == shape
 
 
-def test_a_disputed_flag_brings_no_requirement():
+def test_a_disputed_flag_adds_no_condition():
     text = "(float[2, 3] x) => (y) <int64[3] shape = {2, 0, 1}> { y = Reshape<allowzero=2>(x, shape) }"
     assert og.valid_sizes(og.load(parse(text))).accepts({}) is None
 
 
-def test_a_quantised_concat_skips_an_empty_part():
+def test_a_quantized_concat_skips_an_empty_part():
     node = "com.microsoft.QLinearConcat<axis=0>(s, z, x, s, z, none, s, z)"
     text = f"(uint8[3, N] x) => (y) <float s = {{1}}, uint8 z = {{0}}, uint8[0, 5] none = {{}}> {{ y = {node} }}"
     assert_sound(parse(text, domains=', "com.microsoft": 1'), {"N": 1})
 
 
-def test_an_unclear_flag_of_a_runtime_op():
+def test_a_disputed_flag_of_a_contrib_op():
     node = "com.microsoft.NhwcMaxPool<ceil_mode=2, kernel_shape=[2, 2], strides=[2, 2]>(x)"
     model = parse(f"(uint8[1, H, 4, 1] x) => (y) {{ y = {node} }}", domains=', "com.microsoft": 1')
     assert_sound(model, {"H": 3}, {"H": 4})

@@ -1,4 +1,4 @@
-"""Reading and writing ONNX: checks against the schemas, old opsets, unknown ops, functions and tensors."""
+"""These tests cover reading and writing ONNX: schema checks, old opsets, unknown ops, functions and tensors."""
 
 import numpy as np
 import onnx
@@ -10,6 +10,7 @@ from opgraph import errors
 from opgraph.formats.onnx import op_spec, read_node
 from tests.support import assert_same, grade_shapes, parse, run_ort, runtime_shapes
 
+# This is the type of a valid input for a pooling over three axes.
 VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
 
 
@@ -28,12 +29,9 @@ VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
     ],
 )
 def test_checked_import(attributes, opset, input_type, error, message):
+    node = helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes)
     with pytest.raises(error, match=f"MaxPool 'pool'.*{message}"):
-        read_node(
-            helper.make_node("MaxPool", ["x"], ["y"], "pool", **{"kernel_shape": [2, 2, 2]} | attributes),
-            [input_type],
-            opset,
-        )
+        read_node(node, [input_type], opset)
 
 
 def test_specs():
@@ -55,10 +53,8 @@ def test_specs():
     ],
 )
 def test_old_opsets_are_read_and_written_at_their_own(opset, body):
-    model, feed = (
-        parse(f"(float[N, 2, 5] x) => (y) {{ {body} }}", opset),
-        {"x": np.random.default_rng(0).standard_normal((3, 2, 5), "f")},
-    )
+    model = parse(f"(float[N, 2, 5] x) => (y) {{ {body} }}", opset)
+    feed = {"x": np.random.default_rng(0).standard_normal((3, 2, 5), "f")}
     graph = og.load(model)
     assert og.to_onnx(graph) == model
     assert grade_shapes(graph, runtime_shapes(model, feed), {"N": 3}) == ([], [])
@@ -97,7 +93,7 @@ def test_an_initializer_that_is_an_input_may_be_overridden():
     assert graph.outputs[0].shape == [2, 3] and len(graph.inputs) == 1
 
 
-def test_unknown_ops_stay_opaque_and_hints_fill_in_but_are_never_folded():
+def test_unknown_ops_stay_opaque_and_their_declared_shapes_are_reported_but_never_folded():
     model = parse(
         "(float[N, 4] x) => (int64[2] s, float[?, ?] z) <float[N, 7] y> { y = my.Thing<k=3>(x) s = Shape(y) z "
         "= Relu(y) }",
@@ -126,7 +122,7 @@ def test_functions_go_through_their_body():
     assert_same(run_ort(graph, feed), run_ort(model, feed))
 
 
-def test_a_data_dependent_size_takes_its_authors_name():
+def test_a_data_dependent_size_takes_its_label_from_the_file():
     graph = og.load(parse("(float[N] x) => (int64[found, 1] y) { i = NonZero(x) j = Neg(i) y = Transpose(j) }"))
     og.infer_shapes(graph)
     assert [str(graph.value(name).shape) for name in "ijy"] == ["[1, found]", "[1, found]", "[found, 1]"]
@@ -134,11 +130,10 @@ def test_a_data_dependent_size_takes_its_authors_name():
 
 def test_nothing_is_dropped_by_an_edit():
     model = parse("(float[2] x) => (float[2] y) { a = Add(x, w) b = Identity(a) y = Neg(b) }")
-    values, where = numpy_helper.from_array(np.float32([5]), "w"), numpy_helper.from_array(np.int64([1]))
-    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, where, [2]))
-    model.doc_string = model.graph.doc_string = model.graph.node[2].doc_string = model.graph.input[0].doc_string = (
-        "kept"
-    )
+    values, indices = numpy_helper.from_array(np.float32([5]), "w"), numpy_helper.from_array(np.int64([1]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2]))
+    for part in model, model.graph, model.graph.node[2], model.graph.input[0]:
+        part.doc_string = "kept"
     model.metadata_props.add(key="a", value="b")
     model.training_info.add().algorithm.name = "step"
     graph = og.load(model)
@@ -175,7 +170,7 @@ def test_equal_computations_share_their_data_dependent_size():
 def test_a_real_signal_of_rank_2_as_runtimes_take_it():
     model = parse("(float[N, T] x, float[16] w) => (y) <int64 hop = {4}> { y = STFT(x, hop, w) }")
     feed = {"x": np.random.default_rng(0).standard_normal((2, 41), "f"), "w": np.hanning(16).astype("f")}
-    model.graph.input[0].type.tensor_type.ClearField("shape")  # or the runtime's own inference refuses it
+    model.graph.input[0].type.tensor_type.ClearField("shape")  # Otherwise the runtime's inference refuses it.
     graph = og.load(model)
     graph.reshape({"x": ["N", "T"]})
     assert str(graph.outputs[0].shape) == "[N, T//4 - 3, 9, 2]"

@@ -1,4 +1,7 @@
-"""A dim's label in a file is a name, unless the user or opgraph itself made it a formula."""
+"""A dim's label in a file is the name of one symbol, unless the user or opgraph itself made it a formula.
+
+Exporters write labels such as "old + 1" that look like formulas but need not be true.
+"""
 
 import json
 import sys
@@ -11,12 +14,13 @@ from opgraph.cli import main
 from tests.analysis.support import assert_sound, load_and_apply
 from tests.support import SHARED, grade_shapes, needs_shared, parse
 
+# The mask of this decoder is labeled "old + 1", but its real length is `old + new`.
 DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?] y, int64[1] added) {
     all = Concat<axis=0>(cache, x)  y = Mul(all, mask)
     total = Shape(mask)  before = Shape(cache)  added = Sub(total, before) }"""
 
 
-def test_a_label_is_one_symbol_that_the_conditions_tie():
+def test_a_label_is_one_symbol_that_conditions_relate_to_the_others():
     assert_sound(DECODER, {"new": 5, "old": 3, "old + 1": 8}, {"new": 1, "old": 3, "old + 1": 4})
     sizes = og.valid_sizes(og.load(parse(DECODER)))
     assert set(sizes.symbols) == {"new", "old", "old + 1"}
@@ -28,10 +32,10 @@ def test_sizes_mentions_only_a_label_that_is_not_borne_out(tmp_path, capsys):
     onnx.save(parse(DECODER), tmp_path / "m.onnx")
     assert main(["sizes", str(tmp_path / "m.onnx")]) == 0
     assert "does not bear out the label 'old + 1'" in capsys.readouterr().out
-    true = (
+    truthful = (
         """(float[1, a] x, float[1, "2*a"] z) => (y) { twice = Concat<axis=1>(x, x)  y = Concat<axis=0>(twice, z) }"""
     )
-    assert og.valid_sizes(og.load(parse(true))).doubtful_labels == ()
+    assert og.valid_sizes(og.load(parse(truthful))).doubtful_labels == ()
 
 
 @pytest.mark.parametrize("producer", ["pytorch", "opgraph"])
@@ -42,15 +46,15 @@ def test_names_and_formulas_stay_what_they_are_in_a_written_file(producer):
     assert ("old + 1" in graph.symbols) == (producer != "opgraph")
     assert set(og.load(og.to_onnx(load_and_apply(og.simplify, model))).symbols) == set(graph.symbols)
     graph.reshape({"mask": ["old + new"]})
-    again = og.load(og.to_onnx(graph))
-    assert set(again.symbols) == {"old", "new"} and again.value("mask").shape == ["old + new"]
+    reloaded = og.load(og.to_onnx(graph))
+    assert set(reloaded.symbols) == {"old", "new"} and reloaded.value("mask").shape == ["old + new"]
 
 
 def test_a_name_and_a_formula_may_look_alike():
     graph = og.load(parse(DECODER))
     graph.reshape({"x": ["old + 1"]})
-    again = og.load(og.to_onnx(graph))
-    assert [again.value(name).shape.evaluate({"old": 3, "old + 1": 9}) for name in ("x", "mask")] == [(4,), (9,)]
+    reloaded = og.load(og.to_onnx(graph))
+    assert [reloaded.value(name).shape.evaluate({"old": 3, "old + 1": 9}) for name in ("x", "mask")] == [(4,), (9,)]
 
 
 @pytest.mark.parametrize("text", ["old + 1", json.dumps({"a": 1}), json.dumps([1])])
@@ -73,5 +77,7 @@ def test_optimum_decoders(name, monkeypatch):
     graph, truth = og.load(model), oracle.truth(model, entry)["shapes"]
     original, simplified = oracle.session(model), oracle.session(og.to_onnx(load_and_apply(og.simplify, model)))
     for index, (binding, feed) in enumerate(zip(entry["bindings"], oracle.feeds(entry))):
-        assert grade_shapes(graph, {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}, binding)[0] == []
+        actual_shapes = {tensor: tuple(shapes[index]) for tensor, shapes in truth.items()}
+        wrong, _ = grade_shapes(graph, actual_shapes, binding)
+        assert wrong == []
         assert oracle.same(simplified.run(None, feed), original.run(None, feed))

@@ -10,6 +10,7 @@ import opgraph as og
 from opgraph import ops
 from tests.support import assert_same, op_names, parse, run_ort
 
+# This model calls a function that it defines itself.
 WITH_FUNCTION = """(float[N] x) => (float[N] y) { y = my.Twice(x) }
     <domain: "my", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }"""
 
@@ -32,12 +33,16 @@ def test_a_graph_built_in_code_takes_the_opset_that_is_set():
     x = og.parameter("x", "float32", ["N", 2])
     gelu = x * 0.5 * (ops.Erf()(x / 2**0.5) + 1)
     old, new = (og.Graph([x], [ops.Unsqueeze()(gelu, [0])]) for _ in range(2))
-    old.opsets[""], old.metadata["note"] = 11, "old"
-    og.simplify(old), og.simplify(new)
+    old.opsets[""] = 11
+    old.metadata["note"] = "old"
+    og.simplify(old)
+    og.simplify(new)
     assert "Gelu" not in op_names(old) and "Gelu" in op_names(new) and new.opsets == {"": 22}
-    onnx.checker.check_model(model := og.to_onnx(old), full_check=True)
+    model = og.to_onnx(old)
+    onnx.checker.check_model(model, full_check=True)
     assert og.load(model).opsets == {"": 11} and og.load(model).metadata == {"note": "old"}
-    assert_same(run_ort(model, feed := {"x": np.float32([[1, -2]])}), run_ort(new, feed))
+    feed = {"x": np.float32([[1, -2]])}
+    assert_same(run_ort(model, feed), run_ort(new, feed))
     new.opsets[""] = 11
     assert og.to_onnx(new).opset_import[0].version == 11
     assert_same(run_ort(new, feed), run_ort(model, feed))

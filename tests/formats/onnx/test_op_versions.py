@@ -13,7 +13,11 @@ RNG = np.random.default_rng(0)
 
 
 def one_node(op_type, opset, inputs, outputs=1, constants=(), shapes=None, **attributes):
-    """Return a model of one node, and its feed. `shapes` overrides the declared shapes of inputs, by position."""
+    """Return a model of one node, and its feed.
+
+    `inputs` holds an array for each input, or None for one that is left out. The inputs at the positions in
+    `constants` become initializers. `shapes` overrides the declared shapes of inputs, by position.
+    """
     present = {f"x{index}": (index, np.asarray(x)) for index, x in enumerate(inputs) if x is not None}
     names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
     node = helper.make_node(op_type, names, [f"y{index}" for index in range(outputs)], **attributes)
@@ -23,17 +27,20 @@ def one_node(op_type, opset, inputs, outputs=1, constants=(), shapes=None, **att
         if index in constants:
             graph.initializer.append(numpy_helper.from_array(x, name))
         else:
-            dtype, shape = helper.np_dtype_to_tensor_dtype(x.dtype), (shapes or {}).get(index, x.shape)
+            dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
+            shape = (shapes or {}).get(index, x.shape)
             graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
             feed[name] = x
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=12), feed
 
 
 def simplified_with_constant_inputs(model, feed):
+    """Return the model after its inputs have been replaced by the feed's arrays and it has been simplified."""
     fixed = onnx.ModelProto.FromString(model.SerializeToString())
     del fixed.graph.input[:]
     fixed.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in feed.items())
-    og.simplify(graph := og.load(fixed))
+    graph = og.load(fixed)
+    og.simplify(graph)
     return og.to_onnx(graph)
 
 
@@ -47,6 +54,7 @@ def assert_meaning_is_kept(model, feed, opsets, expected=None, rtol=1e-3):
 
 
 def normal(*shape, dtype="float32"):
+    """Return an array of normally distributed numbers."""
     return RNG.standard_normal(shape).astype(dtype)
 
 
@@ -68,14 +76,15 @@ def test_a_missing_bound_of_clip_in_ir(tmp_path):
 @pytest.mark.parametrize(("opset", "mask_shape"), [(23, (2, 1)), (23, ()), (24, (2, 1)), (25, (1, 2)), (25, (3,))])
 def test_a_short_attention_mask_is_broadcast_at_23_and_padded_later(opset, mask_shape, dtype):
     q, k, v, mask = normal(1, 2, 2, 4), normal(1, 2, 3, 4), normal(1, 2, 3, 4), normal(*mask_shape, dtype=dtype)
-    full = mask
+    full_mask = mask
     if opset > 23:
-        hidden = np.full((*mask_shape[:-1], 3 - mask_shape[-1]), False if dtype == "bool" else -INF, dtype)
-        full = np.concatenate([mask, hidden], -1)
-    expected = run_ort(*one_node("Attention", 23, [q, k, v, np.broadcast_to(full, (2, 3)).copy()]))
+        padding = np.full((*mask_shape[:-1], 3 - mask_shape[-1]), False if dtype == "bool" else -INF, dtype)
+        full_mask = np.concatenate([mask, padding], -1)
+    expected = run_ort(*one_node("Attention", 23, [q, k, v, np.broadcast_to(full_mask, (2, 3)).copy()]))
     shapes = {1: [1, 2, "T", 4], 2: [1, 2, "T", 4]}
     model, feed = one_node("Attention", opset, [q, k, v, mask], shapes=shapes)
-    assert_meaning_is_kept(model, feed, {23: [18, 24, 25], 24: [18, 23], 25: [23, 24]}[opset], expected)
+    targets = {23: [18, 24, 25], 24: [18, 23], 25: [23, 24]}[opset]
+    assert_meaning_is_kept(model, feed, targets, expected)
 
 
 def test_a_full_attention_mask_needs_no_new_nodes():
@@ -86,7 +95,7 @@ def test_a_full_attention_mask_needs_no_new_nodes():
 
 @pytest.mark.parametrize("op_type", ["QuantizeLinear", "DequantizeLinear"])
 @pytest.mark.parametrize("declared", [[3], ["C"], None])
-def test_quantisation_along_the_default_axis_below_opset_13(op_type, declared):
+def test_quantization_along_the_default_axis_below_opset_13(op_type, declared):
     x = np.arange(12).reshape(2, 3, 2).astype("float32" if op_type == "QuantizeLinear" else "int8")
     inputs = [x, np.float32([0.3, 0.7, 2.1]), np.int8([0, 1, -2])]
     model, feed = one_node(op_type, 13, inputs, shapes={1: declared, 2: declared})
@@ -148,7 +157,7 @@ def test_batch_normalization_in_training(opset, used, target):
         ("ReduceLogSumExp", [np.float16([300, 200])], {}),
     ],
 )
-def test_the_ends_of_attributes_and_types(op_type, inputs, attributes):
+def test_extreme_attributes_and_values(op_type, inputs, attributes):
     assert_meaning_is_kept(*one_node(op_type, 21, inputs, **attributes), [11, 18])
 
 
@@ -221,6 +230,7 @@ def test_symmetric_half_pixels_break_ties_as_the_runtime_does():
         assert_meaning_is_kept(*one_node("Resize", 19, inputs, **attributes), [13])
 
 
+# This is a tensor of strings that are all different.
 WORDS = np.array(list("abcdefghijkl"), object).reshape(2, 3, 2)
 
 

@@ -1,4 +1,4 @@
-"""Tests of layers with extreme attributes and element types.
+"""These tests cover layers with extreme attributes and element types.
 
 OpenVINO gives the expected results for IR, and ONNX Runtime those for ONNX.
 """
@@ -23,13 +23,22 @@ BOXES = np.float32([[[0, 0, 1, 1], [5, 5, 6, 6]]])
 f32 = np.float32
 
 
+def save_layer(make, x, folder, **options):
+    """Build a layer on the Parameter `x`, save it with OpenVINO's own writer, and return the path."""
+    path = folder / "a.xml"
+    openvino.save_model(openvino.Model(make(x).outputs(), [x]), path, **options)
+    return path
+
+
 def interpolate(mode, scales, **attributes):
+    """Return a function that builds an Interpolate-11 layer, which scales the axes from 2 on."""
     axes = list(range(2, 2 + len(scales)))
     return lambda x: layer(
         "Interpolate", 11, x, f32(scales), axes, mode=mode, shape_calculation_mode="scales", **attributes
     )
 
 
+# Each case is a function that builds an OpenVINO layer, and the array to feed it.
 LAYERS = {
     "Interpolate-1": (lambda x: layer("Interpolate", 1, x, [4, 9], axes=[2, 3], mode="linear"), IMAGE),
     "Pillow by scales": (interpolate("bilinear_pillow", [0.5, 0.5]), IMAGE),
@@ -72,7 +81,7 @@ LAYERS = {
 def test_layer_means_the_same_when_evaluated_and_converted(name, tmp_path):
     make, array = LAYERS[name]
     x = o.parameter([-1, *array.shape[1:]], array.dtype, name="x")
-    openvino.save_model(openvino.Model(make(x).outputs(), [x]), path := tmp_path / "a.xml", compress_to_fp16=False)
+    path = save_layer(make, x, tmp_path, compress_to_fp16=False)
     graph, feed = og.load(path), {"x": array}
     expected = run_openvino(path, [array])
     assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
@@ -91,7 +100,7 @@ def test_layer_means_the_same_when_evaluated_and_converted(name, tmp_path):
 )
 def test_a_layer_that_openvino_runs_against_its_spec_stays_opaque(make, tmp_path):
     x = o.parameter(IMAGE.shape, f32, name="x")
-    openvino.save_model(openvino.Model(make(x).outputs(), [x]), path := tmp_path / "a.xml", compress_to_fp16=False)
+    path = save_layer(make, x, tmp_path, compress_to_fp16=False)
     graph, expected = og.load(path), run_openvino(path, [IMAGE])
     with pytest.raises(og.OpgraphError, match="no kernel"):
         og.evaluate(graph, {"x": IMAGE})
@@ -99,6 +108,7 @@ def test_a_layer_that_openvino_runs_against_its_spec_stays_opaque(make, tmp_path
     assert_same(run_openvino(path, [IMAGE]), expected)
 
 
+# Each case is the body of an ONNX model that runs on IMAGE, and whose direct translation to IR could differ.
 OPS = {
     "HardSigmoid with a beta of 0": "y = HardSigmoid<beta = 0.0>(x)",
     "Selu with an alpha of 0": "y = Selu<alpha = 0.0>(x)",
@@ -122,13 +132,15 @@ OPS = {
 @pytest.mark.parametrize("name", OPS)
 def test_op_means_the_same_in_openvino(name, tmp_path):
     model = parse(f"(float[1, 2, H, 5] x) => (y) {{ {OPS[name]} }}")
-    og.save(og.load(model), path := tmp_path / "a.xml")
+    path = tmp_path / "a.xml"
+    og.save(og.load(model), path)
     assert_same(run_openvino(path, [IMAGE]), run_ort(model, {"x": IMAGE}))
 
 
 def test_an_image_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
+    """OpenVINO doubles a very long axis to one element more than twice its size, so `2*W` has a limit."""
     x = o.parameter([1, 1, -1, -1], f32, name="x")
-    openvino.save_model(openvino.Model(interpolate("nearest", [2, 2])(x).outputs(), [x]), path := tmp_path / "a.xml")
+    path = save_layer(interpolate("nearest", [2, 2]), x, tmp_path)
     graph = og.load(path)
     graph.reshape({"x": [1, 1, "H", "W"]})
     assert run_openvino(path, [np.zeros((1, 1, 1, 1_200_000), f32)])[0].shape[3] == 2_400_001
@@ -138,16 +150,16 @@ def test_an_image_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_
 
 
 def test_a_signal_has_a_formula_only_while_openvino_does_not_add_an_element(tmp_path):
-    x, long = o.parameter([1, 1, -1], f32, name="x"), np.zeros((1, 1, 1_200_000), f32)
-    openvino.save_model(openvino.Model(interpolate("nearest", [2])(x).outputs(), [x]), path := tmp_path / "a.xml")
-    graph, expected = og.load(path), run_openvino(path, [long])[0].shape
+    x, long_signal = o.parameter([1, 1, -1], f32, name="x"), np.zeros((1, 1, 1_200_000), f32)
+    path = save_layer(interpolate("nearest", [2]), x, tmp_path)
+    graph, expected = og.load(path), run_openvino(path, [long_signal])[0].shape
     graph.reshape({"x": [1, 1, "L"]})
     assert graph.outputs[0].shape == [1, 1, "2*L"] and expected[2] == 2_400_001
     assert [og.valid_sizes(graph).accepts({"L": size}) for size in (800_000, 1_200_000)] == [True, None]
     assert_same(run_ort(graph, {"x": SIGNAL}), run_openvino(path, [SIGNAL]))
     og.simplify(graph)
     og.save(graph, path)
-    assert run_openvino(path, [long])[0].shape == expected
+    assert run_openvino(path, [long_signal])[0].shape == expected
 
 
 @pytest.mark.parametrize("height_scale", [1.0, 2.0])
@@ -161,7 +173,8 @@ def test_resize_by_a_scale_that_keeps_a_size(height_scale, tmp_path):
     expected = run_ort(model, feed)
     assert_same(og.evaluate(graph, feed), expected)
     assert_same(run_ort(og.to_onnx(graph, opset=9), feed), expected)
-    og.save(graph, path := tmp_path / "a.xml")
+    path = tmp_path / "a.xml"
+    og.save(graph, path)
     assert_same(run_openvino(path, feed), expected)
 
 
@@ -176,16 +189,19 @@ def test_resize_by_a_scale_that_keeps_a_size(height_scale, tmp_path):
 def test_a_pooling_that_openvino_rejects_is_written_another_way(pool, tmp_path):
     x = og.parameter("x", "float32", SIGNAL.shape)
     graph = og.Graph([x], [pool(x)])
-    og.save(graph, path := tmp_path / "a.xml")
+    path = tmp_path / "a.xml"
+    og.save(graph, path)
     assert_same(og.evaluate(graph, {"x": SIGNAL}), run_openvino(path, [SIGNAL]))
 
 
 @pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "floor"])
-def test_a_resize_that_becomes_gathers_picks_the_same_neighbours(coordinates, rounding, tmp_path):
+def test_a_resize_that_becomes_gathers_picks_the_same_neighbors(coordinates, rounding, tmp_path):
     x, sizes = og.parameter("x", "float32", ["A", "B"]), og.parameter("like", "float32", ["C", "D"])
     resize = og.ops.Resize(mode="nearest", coordinate_transformation_mode=coordinates, nearest_mode=rounding)
-    og.save(graph := og.Graph([x, sizes], [resize(x, None, None, og.ops.Shape()(sizes))]), path := tmp_path / "a.xml")
+    graph = og.Graph([x, sizes], [resize(x, None, None, og.ops.Shape()(sizes))])
+    path = tmp_path / "a.xml"
+    og.save(graph, path)
     session = onnxruntime.InferenceSession(og.to_onnx(graph).SerializeToString())
     compiled = openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     for old, new in itertools.product(range(1, 15), repeat=2):

@@ -1,4 +1,4 @@
-"""Tests that each imported layer computes what OpenVINO does: when evaluated, as ONNX, and as IR again."""
+"""Each imported layer computes what OpenVINO does: when it is evaluated, as ONNX, and as IR again."""
 
 import onnx
 import openvino
@@ -17,14 +17,17 @@ def test_layer(name, tmp_path):
 
 
 def check_layer(name, tmp_path):
+    """Check one case of `layers.py` against OpenVINO's results for the original model."""
     model, feed = build(name)
-    openvino.save_model(model, path := tmp_path / "theirs.xml", compress_to_fp16=False)
+    path = tmp_path / "theirs.xml"
+    openvino.save_model(model, path, compress_to_fp16=False)
     graph, expected = og.load(path), run_openvino(path, feed)
     for value, array in zip(graph.outputs, expected):
         assert value.shape.rank == array.ndim
         assert all(dim.value in (None, size) for dim, size in zip(value.shape, array.shape))
     assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
-    onnx.checker.check_model(converted := og.to_onnx(graph), full_check=True)
+    converted = og.to_onnx(graph)
+    onnx.checker.check_model(converted, full_check=True)
     assert_same(run_ort(converted, feed), expected, atol=1e-4)
     og.simplify(graph)
     og.save(graph, path)

@@ -1,4 +1,4 @@
-"""Tests that the variables of stateful IR, which is how OpenVINO stores decoders, survive every pass."""
+"""The variables of stateful IR, which is how OpenVINO stores decoders, survive every pass."""
 
 import numpy as np
 import openvino
@@ -23,26 +23,29 @@ def path(tmp_path):
     return tmp_path / "stateful.xml"
 
 
-def three_steps(path):
+def run_three_times(path):
+    """Return the outputs of three runs in OpenVINO on the same input, with the state kept between them."""
     request = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
     return [request.infer({"x": np.float32([1, 2])})[0].tolist() for _ in range(3)]
 
 
 @pytest.mark.parametrize("command", ["convert", "infer", "fold", "simplify", "cut"])
 def test_the_state_is_kept(command, path):
-    assert main([command, str(path), str(target := path.with_name("out.xml"))]) == 0
-    assert three_steps(target) == three_steps(path) == [[0, 0], [2, 4], [4, 8]]
+    target = path.with_name("out.xml")
+    assert main([command, str(path), str(target)]) == 0
+    assert run_three_times(target) == run_three_times(path) == [[0, 0], [2, 4], [4, 8]]
 
 
-def test_each_pass_and_each_copy_keeps_it(path):
+def test_each_pass_and_each_copy_keeps_the_state(path):
     for step in og.passes.simplify_passes():
         graph = og.load(path).clone()
         step.run(graph)
-        og.save(graph, target := path.with_name("out.xml"))
-        assert three_steps(target)[2] == [4, 8]
+        target = path.with_name("out.xml")
+        og.save(graph, target)
+        assert run_three_times(target)[2] == [4, 8]
 
 
-def test_what_would_lose_it_is_refused(path):
+def test_what_would_lose_the_state_is_refused(path):
     graph = og.load(path)
     with pytest.raises(og.errors.FormatError, match="ReadValue"):
         og.to_onnx(graph)
