@@ -111,7 +111,11 @@ def _copy_body(body: Graph, arguments: Sequence[Value]) -> list[Value]:
 
 
 def _replace_call(call: Node, body: Graph, results: Sequence[Value]) -> None:
-    """Replace a call by `results`, the outputs of a copy of its body. The copied nodes inherit the call's metadata."""
+    """Replace a call by `results`, the outputs of a copy of its body.
+
+    The last copied node takes the call's name if it has none. A copied node that was read from a file keeps its own
+    metadata, and any other inherits the call's.
+    """
     model = call.graph
     assert model is not None
     while model.parent is not None:
