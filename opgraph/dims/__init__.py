@@ -15,6 +15,7 @@ answers True, False, or None if it cannot tell.
 The modules, each of which imports only from those listed before it:
 
 - `atoms`, `polynomial` and `printer`: symbols, tables of coefficients over atoms, and their text.
+- `keys`: the name of a symbol that a caller gives as text, as a sympy symbol or as a dim.
 - `equality`: what `==` on dims means inside a custom shape rule.
 - `expr`: `Dim`, the atoms that have dims as operands, and the arithmetic.
 - `parser`: dims from text and from sympy.

@@ -126,3 +126,8 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         # Unpickling goes through the constructor, so that the result is interned.
         return Symbol, (self.name, self.lower, self.upper, self.origin, self.serial, self.reason)
+
+
+def name_of_sympy_symbol(symbol: sympy.Symbol) -> str:
+    """Return the name that a sympy symbol has as a size. Dummies of one name differ, so theirs end with their index."""
+    return f"{symbol.name}_{symbol.dummy_index}" if isinstance(symbol, sympy.Dummy) else str(symbol.name)
