@@ -5,6 +5,7 @@ import sympy
 
 import opgraph as og
 from opgraph.dims.keys import by_name, symbol_name
+from opgraph.errors import UsageError
 
 H = sympy.Symbol("H", integer=True, positive=True)
 
@@ -22,11 +23,11 @@ def test_dummies_of_one_name_are_different_keys():
 
 @pytest.mark.parametrize("key", [2 * H, og.dim("H + 1"), og.dim("H//2"), og.dim(None), og.dim(3), 3, None])
 def test_a_key_must_be_a_named_symbol(key):
-    with pytest.raises(og.UsageError, match="expected a symbol or the name of one"):
+    with pytest.raises(UsageError, match="expected a symbol or the name of one"):
         symbol_name(key)
 
 
 def test_two_keys_for_one_symbol_must_agree():
     assert by_name({H: 3, "H": 3}) == {"H": 3}
-    with pytest.raises(og.UsageError, match="H is given twice, as 3 and as 4"):
+    with pytest.raises(UsageError, match="H is given twice, as 3 and as 4"):
         by_name({H: 3, "H": 4})
