@@ -7,6 +7,7 @@ so each version of a pooling takes two classes:
 - The op, such as `_MaxPoolOpV8`, is a subclass of the built-in `MaxPool` or `AvgPool`. `NGraphPool` makes it behave as
   OpenVINO does in the corners where that differs from ONNX.
 - The node, such as `MaxPoolV8`, is a subclass of `Node` with nGraph's interface. A setter gives it a new op.
+  If it has only one output, it can also be used as that value.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,7 @@ from opgraph.dims.expr import unwrap_static
 from opgraph.dims.parser import DimLike
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Node
+from opgraph.graph.single_output import SingleOutputNode
 from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.ops.pooling.sliding import AvgPool, MaxPool, Pool
 from opgraph.types import ElementType
@@ -234,7 +236,7 @@ def _window_attributes(
     return dict(zip(_WINDOW_ATTRIBUTES, (strides, begin, end, kernel, rounding, auto_pad)))
 
 
-class MaxPoolV1(PoolNode):
+class MaxPoolV1(PoolNode, SingleOutputNode):
     """A node that takes the greatest element of each window, as nGraph's `v1::MaxPool` does.
 
     Args:
@@ -370,7 +372,7 @@ class MaxPoolV14(MaxPoolV8):
     op_class = _MaxPoolOpV14
 
 
-class _AvgPoolNode(PoolNode):
+class _AvgPoolNode(PoolNode, SingleOutputNode):
     """An average pooling node of any version."""
 
     __slots__ = ()
