@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias, overload
+from typing import TypeAlias, TypeVar, overload
 
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
@@ -18,6 +18,7 @@ from opgraph.dims.parser import MAX_FORMULA_LENGTH, DimLike, parse_formula
 from opgraph.errors import LimitError, ShapeError, UsageError
 
 MAX_RANK = 64  # numpy's limit
+_T = TypeVar("_T")
 _PARENTHESIS_OR_COMMA = re.compile(r"[(),]")
 # A shape may be typed as `1x3x224x224`. Its dims are then numbers, intervals or single capital letters.
 _SIMPLE_DIM = r"(?:-?\d+|\?|\d*\.\.\d*|[A-Z])"
@@ -184,6 +185,34 @@ class PartialShape:
     def __getitem__(self, index: slice) -> PartialShape: ...
     def __getitem__(self, index: int | slice) -> Dim | PartialShape:
         return self._of(self.dims[index], self._exceeds_limit) if isinstance(index, slice) else self.dims[index]
+
+    @overload
+    def __add__(self, other: PartialShape) -> PartialShape: ...
+    @overload
+    def __add__(self, other: list[_T]) -> list[Dim | _T]: ...
+    @overload
+    def __add__(self, other: tuple[_T, ...]) -> tuple[Dim | _T, ...]: ...
+    def __add__(self, other: object) -> object:
+        """Concatenate. With a list or a tuple, the result is a list or a tuple, whose items stay as they were written.
+
+        So the -1 in `x.shape[:2] + [-1]` is still a -1 when it reaches a Reshape. A shape would make it an unknown dim.
+        """
+        if isinstance(other, PartialShape):
+            checks = [shape._exceeds_limit for shape in (self, other) if shape._exceeds_limit is not None]
+            dims = PartialShape(self.dims + other.dims).dims  # The constructor checks the rank.
+            return self._of(dims, lambda sizes: any(check(sizes) for check in checks))
+        if isinstance(other, list):
+            return [*self, *other]
+        return (*self, *other) if isinstance(other, tuple) else NotImplemented
+
+    @overload
+    def __radd__(self, other: list[_T]) -> list[Dim | _T]: ...
+    @overload
+    def __radd__(self, other: tuple[_T, ...]) -> tuple[Dim | _T, ...]: ...
+    def __radd__(self, other: object) -> object:
+        if isinstance(other, list):
+            return [*other, *self]
+        return (*other, *self) if isinstance(other, tuple) else NotImplemented
 
     def _key(self) -> tuple[Dim | str, ...] | None:
         """Return the form of the dims that equality and hashing use."""

@@ -176,3 +176,27 @@ def test_a_dim_that_no_tensor_has_is_an_error():
     x = og.parameter("x", "float32", ["N"])
     with pytest.raises(errors.GraphError, match="K"):
         og.Graph([x], [x * og.dim("K")])
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda shape: shape[:2] + (-1,),  # noqa: RUF005
+        lambda shape: (-1,) + shape[2:],  # noqa: RUF005
+        lambda shape: shape[:1] + (-1, 2) + shape[3:],  # noqa: RUF005
+        lambda shape: shape[2:] + shape[:2],
+        lambda shape: shape[:0] + (-1,),  # noqa: RUF005
+    ],
+)
+def test_shapes_concatenate_as_tuples_do(target):
+    assert_as_numpy(lambda x: x.reshape(target(x.shape)), numbers(2, 3, 4, 5))
+
+
+def test_minus_one_in_a_concatenated_shape_means_what_its_place_says():
+    x = og.parameter("x", "float32", ["N", 3, "H", 4])
+    flat, rows = x.shape[:2] + [-1], [-1] + x.shape[2:]  # noqa: RUF005
+    assert ops.Reshape()(x, flat).shape == x.reshape(flat).shape == ["N", 3, "4*H"]
+    assert ops.Reshape()(x, rows).shape == ["3*N", "H", 4]
+    assert og.PartialShape(flat) == ["N", 3, None]
+    with pytest.raises(errors.ShapeError, match="rank is unknown"):
+        og.PartialShape() + [1]  # noqa: RUF005
