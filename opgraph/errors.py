@@ -10,6 +10,7 @@ from typing import Any
 
 __all__ = [
     "AdaptationError",
+    "ArgumentTypeError",
     "ArityError",
     "AttributeVersionError",
     "CallError",
@@ -63,6 +64,10 @@ class OpgraphError(Exception):
 
 class UsageError(OpgraphError, ValueError):
     """An argument is malformed, or names something that does not exist."""
+
+
+class ArgumentTypeError(UsageError, TypeError):
+    """An argument is of the wrong kind, such as a path where a graph belongs. The message shows a right call."""
 
 
 class ShapeError(OpgraphError, ValueError):

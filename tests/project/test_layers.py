@@ -14,6 +14,7 @@ from tests.support import ROOT
 
 LAYERS = [
     "errors progress",
+    "arguments",
     "dims",
     "types",
     "graph",

@@ -1,0 +1,93 @@
+"""Checks that an argument of a public function is of the right kind, such as a graph and not the path of a file.
+
+Each refusal is an `ArgumentTypeError` that says what was expected and found, and shows a right call. A function that
+runs once for a model starts with `check_kind` or `check_list`. One that runs for every node or dim raises
+`wrong_kind_error` where it would otherwise fail, so that right calls pay nothing.
+"""
+
+import os
+import reprlib
+from collections.abc import Iterable, Mapping
+from types import UnionType
+from typing import Any, TypeAlias
+
+from opgraph.errors import ArgumentTypeError
+
+Kinds: TypeAlias = "type | UnionType | tuple[Kinds, ...]"
+"""What `isinstance` takes as its second argument."""
+
+
+def check_kind(value: object, kinds: Kinds, name: str, expected: str, call: str) -> None:
+    """Raise `ArgumentTypeError` unless an argument is an instance of `kinds`.
+
+    Args:
+        value: The argument.
+        kinds: The classes that it may have.
+        name: The name of the parameter.
+        expected: The same as `kinds`, in words.
+        call: An example of a right call.
+
+    Example:
+        >>> check_kind("model.onnx", og.Graph, "graph", "a Graph", "og.cost(graph)")
+        Traceback (most recent call last):
+        opgraph.errors.ArgumentTypeError: graph must be a Graph, found the str 'model.onnx'; write og.cost(graph)
+    """
+    if not isinstance(value, kinds):
+        raise wrong_kind_error(value, name, expected, call)
+
+
+def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str) -> list[Any]:
+    """Return the items of an argument that must be a list, or another iterable, of instances of `kinds`.
+
+    Text, a mapping and a single item are refused, even though Python may be able to iterate over them. The arguments
+    are those of `check_kind`, where `expected` describes the whole list.
+
+    Example:
+        >>> check_list(("a", "b"), str, "names", "a list of names", "keep(['a', 'b'])")
+        ['a', 'b']
+        >>> check_list(["a", 2], str, "names", "a list of names", "keep(['a', 'b'])")
+        Traceback (most recent call last):
+        opgraph.errors.ArgumentTypeError: names must be a list of names, found the int 2 in it; write keep(['a', 'b'])
+    """
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise wrong_kind_error(values, name, expected, call)
+    try:
+        iterator = iter(values)
+    except TypeError:  # A `Value` and an array without axes have `__iter__`, but refuse.
+        raise wrong_kind_error(values, name, expected, call) from None
+    items = list(iterator)
+    for item in items:
+        if not isinstance(item, kinds):
+            raise ArgumentTypeError(f"{name} must be {expected}, found {describe(item)} in it; write {call}")
+    return items
+
+
+def wrong_kind_error(value: object, name: str, expected: str, call: str) -> ArgumentTypeError:
+    """Return the error for an argument of the wrong kind. The arguments are those of `check_kind`."""
+    return ArgumentTypeError(f"{name} must be {expected}, found {describe(value)}; write {call}")
+
+
+def describe(value: object) -> str:
+    """Return a few words that say what kind of thing a value is. They never name a private class.
+
+    Example:
+        >>> [describe(x) for x in (None, 2.5, [1], np.zeros(3), ops.Relu, ops.Relu())]
+        ['None', 'the float 2.5', 'a list', 'a numpy array', 'the class Relu', 'a Relu']
+    """
+    if value is None or isinstance(value, bool):
+        return repr(value)
+    if isinstance(value, type):
+        return f"the class {_public_name(value)}"
+    if type(value) in (int, float, str):
+        is_printable = not isinstance(value, int) or value.bit_length() <= 128
+        return f"the {type(value).__name__} {reprlib.repr(value)}" if is_printable else "an int"
+    if isinstance(value, os.PathLike):
+        return "a path"
+    name = _public_name(type(value))
+    name = {"ndarray": "numpy array", "bytes": "bytes object"}.get(name, name)
+    return f"an {name}" if name[0] in "AEIOaeio" else f"a {name}"
+
+
+def _public_name(cls: type) -> str:
+    """Return the name of a class or, if that is private, of its nearest public base class."""
+    return next(base.__name__ for base in cls.__mro__ if not base.__name__.startswith("_"))
