@@ -30,7 +30,7 @@ from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.traversal import nodes_upstream
-from opgraph.ops import Cast, Concat, CumSum, Expand, ReduceSum
+from opgraph.ops import Cast, CastLike, Concat, CumSum, Expand, ReduceSum
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.tensor import Datum
@@ -95,8 +95,8 @@ class Frame:
             return self._outer.is_from_model_inputs(self._sources[value])
         if isinstance(op, Parameter):
             return self._outer is None and op.default is None
-        # This selects the inputs whose elements the node only copies. For a view or a Cast, that is the first.
-        copied = slice(0, 1) if op.is_view or op.is_a(Cast) else op.moved_inputs
+        # This selects the inputs whose elements the node only copies. For a view or a cast, that is the first.
+        copied = slice(0, 1) if op.is_view or op.is_a((Cast, CastLike)) else op.moved_inputs
         if copied is None:
             return False
         return all(x is None or self._from_model_inputs[x] for x in node.inputs[copied])

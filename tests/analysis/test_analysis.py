@@ -91,8 +91,9 @@ def test_the_cost_of_a_small_convolutional_network():
     assert cost.fit(4 * 1548 + 1920 * 7 + 5) == {"N": 7} and cost.fit(100) is None
 
 
-def test_positions_counted_along_a_mask_get_no_verdict_past_the_table():
-    body = "c = CumSum(mask, zero) p = Mul(c, mask) y = Gather(table, p)"
+@pytest.mark.parametrize("cast", ["Identity(c)", "Cast<to = 7>(c)", "CastLike(c, mask)"])
+def test_positions_counted_along_a_mask_get_no_verdict_past_the_table(cast):
+    body = f"c = CumSum(mask, zero) d = {cast} p = Mul(d, mask) y = Gather(table, p)"
     valid = sizes_of(body, "int64[seq] mask, float[9] table", ", int64 zero = {0}")
     assert (str(valid), valid.accepts({"seq": 8}), valid.accepts({"seq": 9})) == ("seq <= 8", True, None)
 

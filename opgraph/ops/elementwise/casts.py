@@ -48,6 +48,11 @@ class _Conversion(Op):
     def validate(self) -> None:
         check_choice(self, "round_mode", "up", "down", "nearest")
 
+    def element_bounds(
+        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
+    ) -> ValueRange | None:
+        return bounds[0]  # The caller discards bounds that do not fit the output's type.
+
 
 class Cast(_Conversion):
     """Converts each element to the element type `to`.
@@ -83,11 +88,6 @@ class Cast(_Conversion):
 
     def propagate_data(self, ctx: Context, x: TensorType) -> Array:
         return map_elements(lambda element: _cast_element(ctx, element, x.dtype, self), x)
-
-    def element_bounds(
-        self, facts: Facts, inputs: Sequence[TensorType], bounds: InputBounds, output: int
-    ) -> ValueRange | None:
-        return bounds[0]  # The caller discards bounds that do not fit the output's type.
 
 
 class CastLike(_Conversion):
