@@ -18,7 +18,6 @@ The modules, each of which imports only from those listed before it:
 - `keys`: the name of a symbol that a caller gives as text, as a sympy symbol or as a dim.
 - `equality`: what `==` on dims means inside a custom shape rule.
 - `expr`: `Dim`, the atoms that have dims as operands, and the arithmetic.
-- `parser`: dims from text and from sympy.
 - `conditions`: `Condition` and its normal form.
 - `solver`: the exact set of sizes at which a condition in one symbol holds.
 - `search`: concrete sizes that satisfy some conditions.
@@ -26,6 +25,7 @@ The modules, each of which imports only from those listed before it:
 - `facts`: `Facts`, a set of conditions taken as true, which uses all of the above to decide other conditions.
 - `simplify`: shorter dims and conditions, found case by case.
 - `fixed_point`: solving many conditions together.
+- `from_sympy` and `parser`: dims from sympy expressions, including torch's, and from text.
 - `magnitude`, `ratio` and `codegen`: how large a dim can get, sizes that pass through floats, and dims as Python or C.
 """
 

@@ -16,6 +16,8 @@ import weakref
 
 import sympy
 
+from opgraph.errors import ShapeError
+
 Bound = int | float
 """A lower or upper bound. It is a float only if it is infinite."""
 Interval = tuple[Bound, Bound]
@@ -84,6 +86,8 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
         serial: A number that tells apart generated symbols of the same name, such as two `?`. It is 0 for a symbol
             that is identified by its name.
         reason: Why a generated symbol was needed, in words that can be shown to the user.
+        source: The user's sympy symbol, which `to_sympy` gives back. It is None for a size that was declared by name.
+        parity: 0 if the size is known to be even, 1 if it is known to be odd, and otherwise None.
     """
 
     __hash__ = object.__hash__
@@ -92,11 +96,21 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
     origin: Origin
     serial: int
     reason: str
+    source: sympy.Symbol | None
+    parity: int | None
 
     def __new__(
-        cls, name: str, lower: Bound, upper: Bound, origin: Origin = Origin.INPUT, serial: int = 0, reason: str = ""
+        cls,
+        name: str,
+        lower: Bound,
+        upper: Bound,
+        origin: Origin = Origin.INPUT,
+        serial: int = 0,
+        reason: str = "",
+        source: sympy.Symbol | None = None,
+        parity: int | None = None,
     ) -> Symbol:
-        key = (name, lower, upper, origin, serial, reason)
+        key = (name, lower, upper, origin, serial, reason, source, parity)
         with _interning_lock:
             self: Symbol | None = _interned.get(key)
             if self is None:
@@ -104,6 +118,7 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
                 self = sympy.Symbol.__xnew__(cls, name, integer=True)
                 self.lower, self.upper = lower, upper
                 self.origin, self.serial, self.reason = origin, serial, reason
+                self.source, self.parity = source, parity
                 self.symbols = frozenset([self])
                 self.depth = 0
                 self.complexity = 1
@@ -111,13 +126,36 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
                 _interned[key] = self
         return self
 
+    def with_bounds(self, lower: Bound, upper: Bound) -> Symbol:
+        """Return this named size with other bounds. What its sympy symbol assumes still holds, and may narrow them.
+
+        Raises:
+            ShapeError: If no size within the bounds meets those assumptions.
+        """
+        if self.source is None:
+            return Symbol(self.name, lower, upper)
+        least, parity = declared_by(self.source)
+        low, high = max(lower, least), upper
+        if parity is not None:
+            low += (low - parity) % 2
+            high -= 0 if high == INF else (high - parity) % 2
+        if low > high:
+            raise ShapeError(f"no size from {lower} to {upper} meets the assumptions of {sympy.srepr(self.source)}")
+        return Symbol(self.name, low, high, source=self.source, parity=parity)
+
+    def unrestricted(self) -> Symbol:
+        """Return this named size without bounds or parity, so that a condition can state those."""
+        return Symbol(self.name, 0, INF, source=self.source)
+
     def format(self) -> str:
         """Return the name, quoted if it could be misread as part of a formula, as `batch size` or `a-b` could."""
         is_identifier = self.name.isidentifier() and not keyword.iskeyword(self.name)
         return self.name if is_identifier or self.origin is Origin.UNKNOWN else repr(self.name)
 
     def to_sympy(self) -> sympy.Expr:
-        return sympy.Dummy("unknown") if self.origin is Origin.UNKNOWN else sympy.Symbol(self.name)
+        if self.source is not None:
+            return self.source
+        return AnonymousDummy(self) if self.origin is Origin.UNKNOWN else sympy.Symbol(self.name)
 
     def _hashable_content(self) -> tuple[object, ...]:
         """Return what sympy compares when it sorts nodes."""
@@ -125,7 +163,35 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         # Unpickling goes through the constructor, so that the result is interned.
-        return Symbol, (self.name, self.lower, self.upper, self.origin, self.serial, self.reason)
+        fields = self.name, self.lower, self.upper, self.origin, self.serial, self.reason, self.source, self.parity
+        return Symbol, fields
+
+
+class AnonymousDummy(sympy.Dummy):  # type: ignore[misc]
+    """What stands for an anonymous size in a sympy expression. Converted back, it is that size again."""
+
+    atom: Symbol
+
+    def __new__(cls, atom: Symbol) -> AnonymousDummy:
+        self: AnonymousDummy = super().__new__(cls, "unknown", dummy_index=atom.serial)
+        self.atom = atom
+        return self
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return (*super()._hashable_content(), self.atom.lower, self.atom.upper)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return AnonymousDummy, (self.atom,)
+
+
+def declared_by(symbol: sympy.Symbol) -> tuple[int, int | None]:
+    """Return the lower bound and the parity that a sympy symbol's assumptions give to a size."""
+    assumptions = symbol.assumptions0
+    lower = 1 if assumptions.get("zero") is False else 0
+    if assumptions.get("odd") or assumptions.get("even") is False:
+        return 1, 1
+    is_even = assumptions.get("even") or assumptions.get("odd") is False
+    return lower, 0 if is_even else None
 
 
 def name_of_sympy_symbol(symbol: sympy.Symbol) -> str:

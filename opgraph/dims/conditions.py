@@ -11,17 +11,19 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache, reduce, singledispatch
 
 import sympy
 
-from opgraph.dims.atoms import Symbol
+from opgraph.arguments import describe
+from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.expr import (
     CACHE_SIZE,
     ONE,
     ZERO,
     Dim,
     FloorDiv,
+    IntegerLike,
     Max,
     Min,
     Numbers,
@@ -30,12 +32,13 @@ from opgraph.dims.expr import (
     evaluate_dim,
     from_atom,
     from_terms,
+    integers_by_symbol,
     maximum,
     minimum,
     product,
     replace_symbols,
-    values_by_symbol,
 )
+from opgraph.dims.keys import SymbolLike
 from opgraph.dims.polynomial import (
     Monomial,
     Terms,
@@ -48,7 +51,7 @@ from opgraph.dims.polynomial import (
     weighted_sum,
 )
 from opgraph.dims.printer import format_terms
-from opgraph.errors import InputTypeError
+from opgraph.errors import ArgumentTypeError, InputTypeError
 
 MAX_CONDITION_PARTS = 64
 """The greatest `Condition.complexity` that inference is willing to work with."""
@@ -105,18 +108,18 @@ class Condition:
         """The names of the symbols in the condition."""
         return self.dim.symbols.union(*(part.symbols for part in self.parts))
 
-    def evaluate(self, sizes: Mapping[str, int]) -> bool | None:
+    def evaluate(self, sizes: Mapping[SymbolLike, IntegerLike]) -> bool | None:
         """Return whether the condition holds at some sizes.
 
         Args:
-            sizes: A size for each symbol, by name.
+            sizes: A size for each symbol. A key is a name, a sympy symbol or a dim that is one symbol.
 
         Returns:
             True or False, or None if the answer depends on a symbol that is missing from `sizes`.
         """
         if self.kind in COMPOUND_KINDS:
             return combine_answers(self.kind, (part.evaluate(sizes) for part in self.parts))
-        values = values_by_symbol(self.variables, sizes)
+        values = integers_by_symbol(self.variables, sizes)
         return bool(evaluate_condition(self, values)) if len(values) == len(self.variables) else None
 
     def to_sympy(self) -> sympy.logic.boolalg.Boolean:
@@ -135,11 +138,11 @@ class Condition:
             raise InputTypeError(f"{self} depends on the sizes, so it is neither true nor false; {advice}")
         return self.kind is ConditionKind.ALL
 
-    def __and__(self, other: Condition) -> Condition:
-        return all_of([self, other])
+    def __and__(self, other: Condition | sympy.Basic) -> Condition:
+        return all_of([self, as_condition(other)])
 
-    def __or__(self, other: Condition) -> Condition:
-        return any_of([self, other])
+    def __or__(self, other: Condition | sympy.Basic) -> Condition:
+        return any_of([self, as_condition(other)])
 
     def __invert__(self) -> Condition:
         if self.kind is ConditionKind.GE:
@@ -227,6 +230,20 @@ def _format_comparison(comparison: Condition) -> str:
 # Constructors.
 
 
+def as_condition(value: Condition | sympy.Basic) -> Condition:
+    """Return a condition as it is, and a sympy relation as a condition."""
+    return value if type(value) is Condition else convert_to_condition(value)
+
+
+@singledispatch
+def convert_to_condition(value: object) -> Condition:
+    """Refuse what is no condition. `opgraph.dims.from_sympy`, which builds on this module, registers sympy's types."""
+    advice = "og.dims.equal(a, b), og.dims.at_least(a, b) or sympy.Eq(a, b)"
+    if isinstance(value, bool):
+        raise ArgumentTypeError(f"expected a condition, found {value}: `==` compares formulas at once; write {advice}")
+    raise ArgumentTypeError(f"expected a condition, found {describe(value)}; write {advice}")
+
+
 def join_conditions(kind: ConditionKind, conditions: Iterable[Condition]) -> Condition:
     """Return the `and` or the `or` of some conditions, flattened, and without duplicates or constants."""
     neutral, absorbing = (TRUE, FALSE) if kind is ConditionKind.ALL else (FALSE, TRUE)
@@ -253,7 +270,7 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
     return join_conditions(ConditionKind.ANY, conditions)
 
 
-def at_least(a: Dim | int, b: Dim | int) -> Condition:
+def at_least(a: IntegerLike, b: IntegerLike) -> Condition:
     """Return the condition `a >= b`.
 
     Example:
@@ -307,7 +324,7 @@ def _unwrap_inequality(atoms: Monomial, sign: int, constant: int) -> Condition |
     return None
 
 
-def equal(a: Dim | int, b: Dim | int) -> Condition:
+def equal(a: IntegerLike, b: IntegerLike) -> Condition:
     """Return the condition `a == b`.
 
     Example:
@@ -336,14 +353,23 @@ def _is_zero(terms: Terms) -> Condition:
     return FALSE if dim.lower > 0 or dim.upper < 0 else Condition(ConditionKind.EQ, dim)
 
 
-def divisible(a: Dim | int, b: Dim | int) -> Condition:
+def divisible(a: IntegerLike, b: IntegerLike) -> Condition:
     """Return the condition `a % b == 0`. The divisor `b` must not be 0.
 
     Example:
         >>> og.dims.divisible(2 * og.symbol("H"), 8)
         H % 4 == 0
     """
-    return equal(as_dim(a) % b, 0)
+    return equal(as_dim(a) % as_dim(b), 0)
+
+
+def declared_condition(symbol: Symbol) -> Condition:
+    """Return what a named symbol's bounds and parity say, as a condition on the `unrestricted` symbol."""
+    size = from_atom(symbol.unrestricted())
+    condition = at_least(size, int(symbol.lower))
+    if symbol.upper < INF:
+        condition &= at_least(int(symbol.upper), size)
+    return condition if symbol.parity is None else condition & divisible(size + symbol.parity, 2)
 
 
 def compare_to_zero(kind: ConditionKind, dim: Dim) -> Condition:

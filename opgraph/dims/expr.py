@@ -20,7 +20,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, reduce, singledispatch
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -28,6 +28,7 @@ import sympy
 
 from opgraph.dims.atoms import INF, Atom, Bound, Interval, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
+from opgraph.dims.keys import SymbolLike, by_name, symbol_name
 from opgraph.dims.polynomial import (
     Term,
     TermOrder,
@@ -58,8 +59,11 @@ _T = TypeVar("_T")
 _F = TypeVar("_F", bound="Function")
 Numbers: TypeAlias = int | Any
 """An integer, or a numpy array of integers."""
+IntegerLike: TypeAlias = "Dim | int | sympy.Expr"
+"""An integer, a dim, or a sympy expression that a dim can express."""
 
 _NO_SYMBOLS = frozenset[Symbol]()
+_ONLY_STR = frozenset([str])
 # The random start keeps symbols that were pickled in another process distinct from those made in this one.
 _serials = itertools.count(int.from_bytes(os.urandom(7)))
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
@@ -70,7 +74,8 @@ class Dim:
     """The size of an axis: an integer, or a formula of symbols. Make one with `dim`, `symbol` or `interval`.
 
     Dims support `+`, `-`, `*`, `//`, `%` and small powers, with each other and with integers. A static dim, one that is
-    just an integer, also supports `<`, `/` and `int()`, and hashes as its integer does.
+    just an integer, also supports `<`, `/` and `int()`, and hashes as its integer does. Arithmetic with a sympy
+    symbol gives a sympy expression, which `dim` converts back.
 
     `==` compares normal forms: True means equal at all sizes, but False does not mean different. Use `equal` and
     `prove` to ask that. Inside a custom op's shape rule, `==` gives a proved answer or raises an error.
@@ -87,6 +92,7 @@ class Dim:
         "_depth",
         "_hash",
         "complexity",
+        "has_parity",
         "is_clamped",
         "lower",
         "terms",
@@ -106,6 +112,8 @@ class Dim:
     """An upper bound on the value, or infinity."""
     is_clamped: bool
     """Whether the formula contains a min, max or broadcast, which more knowledge about the sizes may remove."""
+    has_parity: bool
+    """Whether the formula contains a symbol that is declared to be even or odd."""
     complexity: int
     """The number of symbols, integers and functions in the formula. Simplification tries to lower it."""
     _depth: int  # How deeply functions are nested. It is 0 for a polynomial in symbols alone.
@@ -133,23 +141,28 @@ class Dim:
         """The names of the symbols in the formula."""
         return frozenset(symbol.name for symbol in self.variables if symbol.origin is not Origin.UNKNOWN)
 
-    def evaluate(self, sizes: Mapping[str, int]) -> int | None:
+    def evaluate(self, sizes: Mapping[SymbolLike, IntegerLike]) -> int | None:
         """Return the dim's value at some sizes.
 
         Args:
-            sizes: A size for each symbol, by name. Names that the dim does not use are ignored.
+            sizes: A size for each symbol. A key is a name, a sympy symbol or a dim that is one symbol. Symbols that
+                the dim does not use are ignored.
 
         Returns:
             The value, or None if a symbol is missing from `sizes` or is anonymous.
+
+        Raises:
+            UsageError: If a key is not a symbol, or a size is not an integer.
         """
-        values = values_by_symbol(self.variables, sizes)
+        values = integers_by_symbol(self.variables, sizes)
         return int(evaluate_dim(self, values)) if len(values) == len(self.variables) else None
 
-    def substitute(self, sizes: Mapping[str, Dim | int]) -> Dim:
+    def substitute(self, sizes: Mapping[SymbolLike, IntegerLike]) -> Dim:
         """Return the dim with some symbols replaced.
 
         Args:
-            sizes: The integer or dim to put in place of each symbol, by name. Other symbols stay.
+            sizes: The integer, dim or sympy expression to put in place of each symbol. The keys are as in `evaluate`.
+                Other symbols stay.
 
         Example:
             >>> og.dim("H*W + 1").substitute({"H": 2})
@@ -159,7 +172,11 @@ class Dim:
         return replace_symbols(self, {symbol: as_dim(size) for symbol, size in values.items()})
 
     def to_sympy(self) -> sympy.Expr:
-        """Return a sympy expression over plain `sympy.Symbol`s, with the standard `floor`, `Min` and `Max`."""
+        """Return a sympy expression, with the standard `floor`, `Min` and `Max`.
+
+        A size that was declared as a sympy symbol is that symbol again. One that was declared by name is a
+        `sympy.Symbol` without assumptions, and an anonymous one is a `sympy.Dummy`.
+        """
         return terms_to_sympy(self.terms)
 
     _sympy_ = to_sympy  # `sympy.sympify` and sympy's operators look for a method of this name.
@@ -201,7 +218,7 @@ class Dim:
     __rmul__ = __mul__
 
     def __floordiv__(self, other: Dim | int) -> Dim:
-        if isinstance(other, Dim | int | np.integer) and other == 0:
+        if isinstance(other, Dim | int | np.integer | sympy.Integer) and other == 0:
             raise ShapeError(f"cannot divide {self} by 0")
         return _binary(operator.floordiv, _floor_divide, self, other)
 
@@ -227,8 +244,8 @@ class Dim:
     @overload
     def __pow__(self, exponent: float) -> float: ...
     def __pow__(self, exponent: float) -> Dim | float:
-        if isinstance(exponent, int) and 0 <= exponent <= MAX_DEGREE:
-            return product([self] * exponent)
+        if isinstance(exponent, int | sympy.Integer) and 0 <= exponent <= MAX_DEGREE:
+            return product([self] * int(exponent))
         return _apply_to_static(operator.pow, self, exponent)
 
     def __neg__(self) -> Dim:
@@ -246,6 +263,13 @@ class Dim:
                 return False
         elif isinstance(other, float) and other.is_integer():
             return self == int(other)
+        elif isinstance(other, sympy.Expr):
+            try:
+                return bool(operator.eq(*_unify_symbols(self, as_dim(other))))
+            except UsageError:
+                if running_rule.get() is not None:
+                    raise
+                return False
         elif not isinstance(other, int | np.integer):
             # This is numpy's convention for an object that handles operators itself, as a graph's `Value` does.
             handles_operators = getattr(other, "__array_ufunc__", True) is None
@@ -524,7 +548,7 @@ def static_dim(value: int) -> Dim:
     dim.value = dim.lower = dim.upper = value
     dim.terms = {(): value} if value else {}
     dim.variables = _NO_SYMBOLS
-    dim.is_clamped = False
+    dim.is_clamped = dim.has_parity = False
     dim.complexity = 1
     dim._depth = 0
     dim._hash = hash(value)
@@ -534,9 +558,22 @@ def static_dim(value: int) -> Dim:
 ZERO, ONE = static_dim(0), static_dim(1)
 
 
-def as_dim(value: Dim | SupportsIndex) -> Dim:
-    """Return a dim as it is, and an integer of any type as a static dim."""
-    return value if type(value) is Dim else static_dim(operator.index(value))
+def as_dim(value: Dim | SupportsIndex | sympy.Expr) -> Dim:
+    """Return a dim as it is, an integer of any type as a static dim, and a sympy expression as its formula."""
+    if type(value) is Dim:
+        return value
+    return static_dim(value) if type(value) is int else convert_to_dim(value)
+
+
+@singledispatch
+def convert_to_dim(value: object) -> Dim:
+    """Convert the rarer operands of `as_dim`. `opgraph.dims.from_sympy`, which builds on this module, registers how."""
+    raise NotImplementedError
+
+
+def is_torch_size(value: object) -> bool:
+    """Return whether a value is a `torch.SymInt`. Using one as an integer would fix it at torch's example size."""
+    return type(value).__name__ == "SymInt" and hasattr(value, "node")
 
 
 def unwrap_static(dims: Iterable[Dim]) -> tuple[Dim | int, ...]:
@@ -583,6 +620,7 @@ def _symbolic_dim(terms: frozenset[Term]) -> Dim:
     dim.variables = symbols
     dim.complexity = complexity
     dim.is_clamped = is_clamped
+    dim.has_parity = any(variable.parity is not None for variable in symbols)
     dim._depth = depth
     dim._hash = hash(terms)
     return dim
@@ -599,22 +637,28 @@ def _too_complex(lower: Bound, upper: Bound) -> Dim:
     return fresh_symbol("?", lower, upper, reason="the formula grew past the limit")
 
 
-def symbol(name: str, lower: int = 0, upper: int | None = None) -> Dim:
+def symbol(name: SymbolLike, lower: int = 0, upper: int | None = None) -> Dim:
     """Return a named size. Within a graph, symbols with the same name are the same size.
 
     Args:
-        name: Any text, such as `"batch"`.
+        name: Any text, such as `"batch"`, or a sympy symbol, whose assumptions then hold as well as the bounds.
         lower: The least value that the size is assumed to have.
         upper: The greatest value that it is assumed to have, or None for no limit.
 
     Raises:
         UsageError: Unless `0 <= lower <= upper`.
+        ShapeError: If no size within the bounds meets the assumptions of a sympy symbol.
 
     Example:
         >>> (2 * og.symbol("N", 1, 8)).bounds
         (2, 16)
     """
-    return from_atom(Symbol(name, *_check_bounds(lower, upper)))
+    bounds = _check_bounds(lower, upper)
+    if isinstance(name, str):
+        return from_atom(Symbol(name, *bounds))
+    symbol_name(name)  # This refuses anything but one named symbol.
+    (variable,) = as_dim(name).variables
+    return from_atom(variable.with_bounds(*bounds))
 
 
 def interval(lower: int = 0, upper: int | None = None) -> Dim:
@@ -637,7 +681,7 @@ def interval(lower: int = 0, upper: int | None = None) -> Dim:
 def _check_bounds(lower: int, upper: int | None) -> Interval:
     if lower < 0 or (upper is not None and upper < lower):
         raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
-    return lower, INF if upper is None else upper
+    return int(lower), INF if upper is None or upper == INF else int(upper)
 
 
 def fresh_symbol(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
@@ -648,12 +692,13 @@ def fresh_symbol(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.
 
 
 def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
-    """Return replacements that merge input symbols which share a name but were declared with different bounds.
+    """Return replacements that merge input symbols which share a name but were declared differently.
 
-    Such symbols are distinct objects, but mean the same size. Each maps to one symbol that has the bounds of all.
+    Such symbols are distinct objects, but mean the same size. Each maps to one symbol that has the bounds of all, and
+    that keeps the sympy symbol if any of them was made from one.
 
     Raises:
-        ShapeError: If no size lies within all the bounds of a name.
+        ShapeError: If no size lies within all the bounds of a name, or two different sympy symbols have the name.
     """
     by_name: dict[str, set[Symbol]] = {}
     for variable in symbols:
@@ -666,7 +711,12 @@ def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
             upper = min(variable.upper for variable in group)
             if lower > upper:
                 raise ShapeError(f"{name} is declared to be at least {lower}, and also at most {upper}")
-            replacements.update(dict.fromkeys(group, from_atom(Symbol(name, lower, upper))))
+            sources = {variable.source for variable in group} - {None}
+            if len(sources) > 1:
+                listed = " and ".join(sorted(map(sympy.srepr, sources)))
+                raise ShapeError(f"one name is one size, but {listed} are different sympy symbols; use one of them")
+            merged = Symbol(name, lower, upper, source=next(iter(sources), None)).with_bounds(lower, upper)
+            replacements.update(dict.fromkeys(group, from_atom(merged)))
     return replacements
 
 
@@ -688,6 +738,8 @@ def _unify_symbols(*dims: Dim) -> tuple[Dim, ...]:
 def _binary(on_ints: Callable[[int, int], int], on_dims: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
     """Implement a binary operator, by `on_ints` if both operands are static and by `on_dims` otherwise."""
     if type(a) is not Dim or type(b) is not Dim:
+        if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
+            return NotImplemented  # A sympy symbol, which need not be a size, computes the result itself.
         try:
             a, b = as_dim(a), as_dim(b)
         except TypeError:
@@ -828,7 +880,7 @@ def _never_less(a: Dim, b: Dim) -> bool:
     return a.lower >= b.upper or polynomial_bounds(weighted_sum(a.terms, 1, b.terms, -1), _own_bounds)[0] >= 0
 
 
-def minimum(*operands: Dim | int) -> Dim:
+def minimum(*operands: IntegerLike) -> Dim:
     """Return the least of some dims or integers.
 
     Example:
@@ -839,7 +891,7 @@ def minimum(*operands: Dim | int) -> Dim:
     return min_or_max(Min, operands, _never_less)
 
 
-def maximum(*operands: Dim | int) -> Dim:
+def maximum(*operands: IntegerLike) -> Dim:
     """Return the greatest of some dims or integers.
 
     Example:
@@ -849,7 +901,7 @@ def maximum(*operands: Dim | int) -> Dim:
     return min_or_max(Max, operands, _never_less)
 
 
-def broadcast(*operands: Dim | int) -> Dim:
+def broadcast(*operands: IntegerLike) -> Dim:
     """Return the size that some dims or integers broadcast to. Whether they do broadcast is not checked.
 
     Example:
@@ -919,13 +971,29 @@ def replace_symbols(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
     return map_atoms(dim, replace_in_atom)
 
 
-def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[str, _T]) -> dict[Symbol, _T]:
+def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, _T]) -> dict[Symbol, _T]:
     """Look symbols up by name. Those that are anonymous, or that are missing from `sizes`, are left out."""
+    if type(sizes) is not dict or not _ONLY_STR.issuperset(map(type, sizes)):
+        sizes = by_name(sizes)
     return {
         variable: sizes[variable.name]
         for variable in symbols
         if variable.name in sizes and variable.origin is not Origin.UNKNOWN
     }
+
+
+def integers_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, Any]) -> dict[Symbol, int]:
+    """Do as `values_by_symbol`, and convert each size to a Python integer, which cannot overflow."""
+    values = values_by_symbol(symbols, sizes)
+    for variable, size in values.items():
+        if type(size) is not int:
+            is_whole_float = isinstance(size, float) and size.is_integer()
+            try:
+                values[variable] = int(size if is_whole_float else as_dim(size))
+            except TypeError:
+                advice = "; `substitute` puts a formula in place of a symbol"
+                raise UsageError(f"the size of {variable.name} must be an integer, found {size!r}{advice}") from None
+    return values
 
 
 def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:

@@ -24,6 +24,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 
+import sympy
+
 from opgraph.dims.atoms import INF, Atom, Interval, Symbol
 from opgraph.dims.conditions import (
     FALSE,
@@ -31,6 +33,7 @@ from opgraph.dims.conditions import (
     Condition,
     ConditionKind,
     all_of,
+    as_condition,
     at_least,
     combine_answers,
     compare_to_zero,
@@ -38,6 +41,7 @@ from opgraph.dims.conditions import (
     equal,
     join_conditions,
     map_compared_dims,
+    substitute,
 )
 from opgraph.dims.expr import (
     CACHE_SIZE,
@@ -50,6 +54,7 @@ from opgraph.dims.expr import (
     from_atom,
     from_terms,
     map_atoms,
+    merge_symbols_by_name,
     min_or_max,
 )
 from opgraph.dims.periodicity import Congruence, merge_divisions, simplify_with_congruences
@@ -65,7 +70,8 @@ from opgraph.dims.polynomial import (
 )
 from opgraph.dims.prover import Prover
 from opgraph.dims.search import Point, find_small_sizes, sample_points
-from opgraph.dims.solver import SizeSet, solve_single_symbol
+from opgraph.dims.solver import SizeSet, declared_sizes, solve_single_symbol
+from opgraph.errors import ShapeError
 
 # Facts beyond these limits are forgotten. That is always sound, and it bounds the cost of each step.
 _MAX_RELATIONS = 24
@@ -112,7 +118,7 @@ class Facts:
 
     def sizes(self, symbol: Symbol) -> SizeSet:
         """Return the non-negative values that a symbol may take, without regard to the relations."""
-        return self.sets.get(symbol) or SizeSet(int(max(symbol.lower, 0)), symbol.upper)
+        return self.sets.get(symbol) or declared_sizes(symbol)
 
     def atom_bounds(self, atom: Atom) -> Interval:
         """Return bounds on a symbol or a function atom, as far as the sets give them."""
@@ -179,7 +185,9 @@ class Facts:
         if not dim._depth:  # The dim contains no function.
             return False
         # A min, max or broadcast may be decided, several quotients may merge, or a known remainder may remove one.
-        return dim.is_clamped or count_variable_terms(dim.terms) > 1 or not dim.variables.isdisjoint(self._congruences)
+        if dim.is_clamped or dim.has_parity or count_variable_terms(dim.terms) > 1:
+            return True
+        return not dim.variables.isdisjoint(self._congruences)
 
     def minimum(self, *operands: Dim | int) -> Dim:
         """Return the least of some dims, without the operands that the facts show to be unneeded."""
@@ -239,11 +247,11 @@ class Facts:
 NO_FACTS = Facts((), ())
 
 
-def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
+def prove(condition: Condition | sympy.Basic, given: Iterable[Condition | sympy.Basic] = ()) -> bool | None:
     """Decide whether a condition holds at all sizes.
 
     Args:
-        condition: The claim.
+        condition: The claim, as a `Condition` or a sympy relation.
         given: Conditions to assume. Only the sizes that satisfy all of them are considered.
 
     Returns:
@@ -256,10 +264,16 @@ def prove(condition: Condition, given: Iterable[Condition] = ()) -> bool | None:
         >>> prove(at_least(H * W, W)), prove(at_least(H * W, W), given=[at_least(H, 1)])
         (None, True)
     """
+    claim, assumptions = as_condition(condition), [as_condition(assumption) for assumption in given]
+    # A name may be declared as text in one condition, and with bounds or as a sympy symbol in another.
+    try:
+        merged = merge_symbols_by_name(claim.variables.union(*(known.variables for known in assumptions)))
+    except ShapeError:
+        merged = {}  # No graph can have both declarations, so they are unrelated, as they are in arithmetic.
     facts = NO_FACTS
-    for assumption in given:
-        facts = facts.learn(assumption)
-    return facts.decide(condition)
+    for assumption in assumptions:
+        facts = facts.learn(substitute(assumption, merged))
+    return facts.decide(substitute(claim, merged))
 
 
 def find_example(facts: Facts, wanted: Iterable[Symbol], min_size: int) -> dict[Symbol, int] | None:
@@ -512,6 +526,10 @@ def _simplify(facts: Facts, dim: Dim) -> Dim:
         return atom.build(*operands)
 
     simplified = merge_divisions(map_atoms(dim, simplify_atom))
-    if not simplified.variables.isdisjoint(facts._congruences):
-        simplified = simplify_with_congruences(simplified, facts._congruences)
+    congruences = facts._congruences
+    if dim.has_parity:
+        parities = {symbol: Congruence(2, symbol.parity) for symbol in dim.variables if symbol.parity is not None}
+        congruences = parities | congruences
+    if not simplified.variables.isdisjoint(congruences):
+        simplified = simplify_with_congruences(simplified, congruences)
     return dim if simplified == dim else simplified

@@ -18,7 +18,7 @@ from opgraph.dims.conditions import FALSE, TRUE, Condition, ConditionKind, conju
 from opgraph.dims.expr import Dim, from_atom, map_atoms
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.simplify import simplify_condition, simplify_together
-from opgraph.dims.solver import EMPTY, SizeSet, is_solvable, solve_single_symbol
+from opgraph.dims.solver import EMPTY, SizeSet, declared_sizes, is_solvable, solve_single_symbol
 
 _MAX_INFERENCE_ROUNDS = 4
 _MAX_PRUNED = 48  # Looking for redundant conditions takes quadratic time, so it is limited to this many.
@@ -112,7 +112,7 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
         self.initial_sets: dict[Symbol, SizeSet] = {}
         for symbol in symbols:
             least = 1 if nonempty and symbol.upper >= 1 else 0
-            self.initial_sets[symbol] = SizeSet(max(int(symbol.lower), least), symbol.upper)
+            self.initial_sets[symbol] = declared_sizes(symbol, least)
         self.sets = dict(self.initial_sets)
         # For each symbol, the solutions and the source of every condition that made its set smaller.
         self._narrowings: dict[Symbol, list[tuple[SizeSet, _Source]]] = {symbol: [] for symbol in self.sets}

@@ -2,11 +2,10 @@
 
 Text often comes from a model file, so it is never run. It is parsed by Python's `ast`, and only integers, names, the
 operators `+ - * // %`, and calls of `min`, `max` and `broadcast` are accepted. Text that is not such a formula is taken
-as the name of one symbol.
+as the name of one symbol. sympy expressions are converted in `opgraph.dims.from_sympy`.
 """
 
 import ast
-import math
 import operator
 import re
 import warnings
@@ -16,20 +15,8 @@ from typing import SupportsIndex, TypeAlias
 
 import sympy
 
-from opgraph.dims.expr import (
-    CACHE_SIZE,
-    MAX_DEGREE,
-    ONE,
-    Dim,
-    as_dim,
-    broadcast,
-    interval,
-    maximum,
-    minimum,
-    product,
-    symbol,
-    total,
-)
+from opgraph.dims.expr import CACHE_SIZE, Dim, as_dim, broadcast, interval, is_torch_size, maximum, minimum, symbol
+from opgraph.dims.from_sympy import dim_from_sympy, dim_from_torch
 from opgraph.errors import OpgraphError, UsageError
 
 DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Expr | None
@@ -59,7 +46,6 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
     ast.Mod: operator.mod,
 }
 _FUNCTIONS: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
-_SYMPY_FUNCTIONS: dict[type, Callable[..., Dim]] = {sympy.Min: minimum, sympy.Max: maximum, sympy.Mod: operator.mod}
 
 
 def dim(value: DimLike) -> Dim:
@@ -67,11 +53,12 @@ def dim(value: DimLike) -> Dim:
 
     Args:
         value: An integer, a name, a formula such as `"H//2"`, an interval such as `"1..8"` or `(1, 8)`, a sympy
-            expression, or a dim. None, -1 and placeholders such as `"?"` or `"dynamic"` give an unknown dim. Any other
-            text that is not a formula, such as `"batch size"`, is the name of one symbol.
+            expression, a `torch.SymInt`, or a dim. None, -1 and placeholders such as `"?"` or `"dynamic"` give an
+            unknown dim. Any other text that is not a formula, such as `"batch size"`, is the name of one symbol.
 
     Raises:
-        UsageError: If the value is of another type, is out of range, or is a sympy expression that no dim can express.
+        UsageError: If the value is of another type, is out of range, or is a sympy expression that no dim can express,
+            or whose symbols assume more than being positive, nonzero, even or odd.
 
     Example:
         >>> og.dim("2*(H + 1) - 2"), og.dim((1, 8)), og.dim(None)
@@ -83,8 +70,9 @@ def dim(value: DimLike) -> Dim:
         return interval()  # An interval without bounds is the unknown dim, `?`.
     if isinstance(value, str):
         return _from_text(value)
-    if isinstance(value, sympy.Basic):
-        return _from_sympy(value)
+    if type(value) is not int and (isinstance(value, sympy.Basic) or is_torch_size(value)):
+        formula = dim_from_sympy(value) if isinstance(value, sympy.Basic) else dim_from_torch(value)
+        return dim(formula.value) if formula.is_static else formula
     try:
         if isinstance(value, tuple | list) and len(value) == 2:
             lower, upper = value
@@ -147,46 +135,3 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
         case ast.Call(func=ast.Name(id=name), args=[_, _, *_] as args, keywords=[]) if name.lower() in _FUNCTIONS:
             return _FUNCTIONS[name.lower()](*(_from_ast(arg, depth + 1) for arg in args))
     raise ValueError("not in the whitelist")
-
-
-def _from_sympy(expression: sympy.Expr) -> Dim:
-    numerator, denominator = _as_fraction(expression)
-    if denominator != 1:
-        raise UsageError(f"{expression} is not always an integer; wrap it in floor() or ceiling()")
-    return numerator
-
-
-def _as_fraction(expression: sympy.Expr) -> tuple[Dim, Dim]:
-    """Return a sympy expression as a numerator and a denominator.
-
-    sympy writes `H//2` as `floor(H/2)`, so fractions have to be carried along until a floor or a ceiling rounds them.
-    """
-    if expression.is_Rational:
-        return as_dim(expression.p), as_dim(expression.q)
-    if expression.is_Symbol:
-        return symbol(expression.name, lower=1 if expression.is_positive else 0), ONE
-    fractions = [_as_fraction(arg) for arg in expression.args if isinstance(arg, sympy.Expr)]
-    if expression.is_Mul:
-        return product(numerator for numerator, _ in fractions), product(denominator for _, denominator in fractions)
-    if expression.is_Add:
-        denominators = {denominator for _, denominator in fractions}
-        static = [denominator.value for denominator in denominators if denominator.value]
-        symbolic = [denominator for denominator in denominators if not denominator.is_static]
-        common_denominator = math.lcm(*static) * product(symbolic)
-        numerators = (numerator * (common_denominator // denominator) for numerator, denominator in fractions)
-        return total(numerators), common_denominator
-    if expression.is_Pow and expression.exp.is_Integer and abs(expression.exp) <= MAX_DEGREE:
-        numerator, denominator = fractions[0]
-        exponent = int(expression.exp)
-        if exponent > 0:
-            return numerator**exponent, denominator**exponent
-        return denominator**-exponent, numerator**-exponent
-    if isinstance(expression, sympy.floor):
-        numerator, denominator = fractions[0]
-        return numerator // denominator, ONE
-    if isinstance(expression, sympy.ceiling):
-        numerator, denominator = fractions[0]
-        return -(-numerator // denominator), ONE
-    if type(expression) in _SYMPY_FUNCTIONS:
-        return _SYMPY_FUNCTIONS[type(expression)](*map(_from_sympy, expression.args)), ONE
-    raise UsageError(f"cannot use {expression} in a dim: expected + - *, floor, ceiling, Mod, Min or Max")

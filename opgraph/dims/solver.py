@@ -31,7 +31,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.dims.atoms import INF, Atom, Bound
+from opgraph.dims.atoms import INF, Atom, Bound, Symbol
 from opgraph.dims.conditions import Condition, ConditionKind, evaluate_condition
 from opgraph.dims.expr import Broadcast, Dim, FloorDiv, Function, Min
 
@@ -164,6 +164,14 @@ class SizeSet(NamedTuple):
 
 
 EMPTY = SizeSet(1, 0)
+
+
+def declared_sizes(symbol: Symbol, least: int = 0) -> SizeSet:
+    """Return the sizes from `least` on that a symbol's own bounds and parity allow."""
+    lower = int(max(symbol.lower, least))
+    if symbol.parity is None:
+        return SizeSet(lower, symbol.upper)
+    return SizeSet(lower, symbol.upper, period=2, bits=1 << symbol.parity).tightened()
 
 
 @lru_cache(2048)

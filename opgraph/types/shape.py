@@ -13,7 +13,8 @@ from typing import TypeAlias, TypeVar, overload
 
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.expr import ONE, dim_latex
+from opgraph.dims.expr import ONE, IntegerLike, dim_latex
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.parser import MAX_FORMULA_LENGTH, DimLike, parse_formula
 from opgraph.errors import LimitError, ShapeError, UsageError
 
@@ -106,17 +107,18 @@ class PartialShape:
         """Whether the rank is known and every dim is an integer."""
         return self.known_dims is not None and all(d.value is not None for d in self.known_dims)
 
-    def evaluate(self, sizes: Mapping[str, int]) -> tuple[int | None, ...]:
+    def evaluate(self, sizes: Mapping[SymbolLike, IntegerLike]) -> tuple[int | None, ...]:
         """Return the dims as integers, for the given sizes of the symbols.
 
         Args:
-            sizes: The size of each symbol, by name.
+            sizes: The size of each symbol. A key is a name, a sympy symbol or a dim that is one symbol.
 
         Returns:
             One item for each dim, which is None if the dim depends on a symbol that `sizes` lacks. The formulas
             inferred for a value may assume limits on the sizes (see docs/limits.md); past such a limit, every item is
             None.
         """
+        sizes = by_name(sizes)
         if self._exceeds_limit is not None and self._exceeds_limit(sizes):
             return (None,) * len(self.dims)
         return tuple(d.evaluate(sizes) for d in self.dims)
@@ -266,15 +268,15 @@ def pad_to_same_rank(shapes: list[tuple[Dim, ...]]) -> list[tuple[Dim, ...]]:
 def _comparison_key(size: Dim) -> Dim | str:
     """Return what stands for a dim when shapes are compared.
 
-    As in nGraph, two anonymous dims are equal if their intervals are. A named symbol is compared without its bounds, so
-    that a shape with an `N` that is bounded still equals `["N"]`.
+    As in nGraph, two anonymous dims are equal if their intervals are. A named symbol is compared by its name alone, so
+    that a shape with an `N` that is bounded, or is a sympy symbol, still equals `["N"]`.
     """
     if not size.is_known:
         return str(size)
     without_bounds = {}
     for variable in size.variables:
         is_named = variable.origin is Origin.INPUT
-        if is_named and (variable.lower != 0 or variable.upper < INF):
+        if is_named and (variable.lower != 0 or variable.upper < INF or variable.source is not None):
             without_bounds[variable.name] = symbol(variable.name)
     return size.substitute(without_bounds)
 

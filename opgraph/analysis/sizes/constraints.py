@@ -73,7 +73,7 @@ class SolvedConstraints(SizeSetSolver[Constraint]):
         rules = []
         for symbol, sizes in self.sets.items():
             # A lower bound of 1 is worth a rule only if some constraint needs it.
-            if self.is_narrowed(symbol) or sizes.lower > 1 or sizes.upper < INF:
+            if self.is_narrowed(symbol) or sizes.lower > 1 or sizes.upper < INF or symbol.parity is not None:
                 text, plain = _describe(symbol.name, sizes), _describe(symbol.name, plain_set(sizes))
                 rules.append(SizeRule(text, (symbol.name,), self.sources_of(symbol), plain))
         for condition, constraint in self.remaining:

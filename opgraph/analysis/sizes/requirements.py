@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from opgraph.analysis.sizes.assumptions import symbolic_shapes, tightest_assumptions
 from opgraph.analysis.sizes.constraints import Constraint
 from opgraph.analysis.sizes.doubts import DoubtAnalysis
-from opgraph.dims import Condition, Dim, at_least, symbol as unbounded_symbol
+from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF, Symbol
+from opgraph.dims.conditions import declared_condition
 from opgraph.graph import Graph, Node
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
@@ -128,19 +129,16 @@ class ModelRequirements:
 
 
 def _declared_bounds(graph: Graph, inference: Inference, symbols: Iterable[Symbol]) -> list[Constraint]:
-    """Return a constraint for each symbol that is declared with bounds, the last symbol first."""
+    """Return a constraint for each symbol that is declared with bounds or a parity, the last symbol first."""
     constraints = []
     for symbol in symbols:
-        if symbol.lower or symbol.upper < INF:
+        if symbol.lower or symbol.upper < INF or symbol.parity is not None:
             first_input = next(
                 value
                 for value in graph.inputs
                 if any(symbol in dim.variables for dim in dims_in(inference.type(value)))
             )
-            # A condition on the bounded symbol itself would simplify to true.
-            size = unbounded_symbol(symbol.name)
-            within_bounds = at_least(size, int(symbol.lower)) & at_least(int(min(symbol.upper, 2**63)), size)
-            constraints.append(Constraint(within_bounds, first_input.node, "it is declared so"))
+            constraints.append(Constraint(declared_condition(symbol), first_input.node, "it is declared so"))
     return constraints[::-1]
 
 
