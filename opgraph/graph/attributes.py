@@ -15,18 +15,13 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Never, Protocol, Self, TypeVar
 
 import attrs
 import numpy as np
 
-from opgraph.errors import (
-    FormatError,
-    InvalidAttributeError,
-    MissingAttributeError,
-    UnexpectedAttributeError,
-    UsageError,
-)
+from opgraph.arguments import wrong_kind_error
+from opgraph.errors import FormatError, InvalidAttributeError, OpgraphError, UsageError
 from opgraph.types import ElementType, Tensor
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 
@@ -72,6 +67,7 @@ _KIND_BY_ANNOTATION: dict[object, AttributeKind] = {
     Tensor: AttributeKind.TENSOR,
 }
 _FLOAT_KINDS = frozenset([AttributeKind.FLOAT, AttributeKind.FLOATS])
+_NOT_LISTS = (str, bytes, set, frozenset, dict)  # These can be iterated, but `{2, 1}` does not give 2 and then 1.
 _LARGE_KINDS = frozenset([AttributeKind.TENSOR, AttributeKind.GRAPH, AttributeKind.OBJECT])
 
 
@@ -104,7 +100,7 @@ class Attribute:
         if (value is None and self.optional) or type(value) is self.type:
             return value
         try:
-            if self.kind is AttributeKind.INTS and not isinstance(value, str):  # This is by far the commonest case.
+            if self.kind is AttributeKind.INTS and type(value) in (list, tuple):  # This is by far the commonest case.
                 return tuple(map(operator.index, value))  # type: ignore[call-overload]
             return _convert(self.kind, self.type, value)
         except (TypeError, ValueError, KeyError, OverflowError, FormatError):
@@ -135,7 +131,7 @@ def _convert(kind: AttributeKind, declared_type: Any, value: Any) -> Any:
             return ONNX_ELEMENT_TYPES[value]
         case AttributeKind.ENUM:
             return to_enum(declared_type, value)
-        case AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, str):
+        case AttributeKind.INTS | AttributeKind.FLOATS | AttributeKind.STRINGS if not isinstance(value, _NOT_LISTS):
             item_kind = AttributeKind(kind.removesuffix("s"))
             return tuple([_convert(item_kind, None, item) for item in value])
         case AttributeKind.TENSOR:
@@ -203,21 +199,20 @@ class AttributeRecord:
     subgraphs: ClassVar[tuple[Any, ...]] = ()
     """The graphs among the attributes. The constructor sets this on each op that has any."""
 
-    def __init__(self, **attributes: object) -> None:
+    def __init__(self, *misplaced: Never, **attributes: object) -> None:
         """Check the attributes, convert each to its declared type, and fill in the defaults.
 
         Raises:
+            CallError: If an argument has no keyword. Inputs go to a second call, as in `Relu()(x)`.
             UnexpectedAttributeError: If the op has no such attribute.
             MissingAttributeError: If an attribute that has no default is left out.
             InvalidAttributeError: If a value has the wrong type.
         """
-        declared = fields_by_name(type(self))
+        declared, given = fields_by_name(type(self)), attributes
         if self.attribute_aliases and not self.attribute_aliases.keys().isdisjoint(attributes):
             attributes = resolve_aliases(type(self), attributes)
-        if not attributes.keys() <= declared.keys():
-            unknown = min(attributes.keys() - declared.keys())
-            known = ", ".join([*declared, *self.attribute_aliases]) or "none"
-            raise UnexpectedAttributeError(f"{type(self).__name__} has no attribute {unknown!r}; it has {known}")
+        if misplaced or not attributes.keys() <= declared.keys():
+            raise self._constructor_error(misplaced, given)
         fields = self.__dict__  # Ops are frozen, so plain assignment would raise.
         graphs = []
         for name, attribute in declared.items():
@@ -226,11 +221,16 @@ class AttributeRecord:
                 if attribute.kind is AttributeKind.GRAPH and value is not None:
                     graphs.append(value)
             elif attribute.required:
-                raise MissingAttributeError(f"{type(self).__name__} needs the attribute {name!r}")
+                raise self._constructor_error((), given)
             else:
                 fields[name] = attribute.default
         if graphs:
             fields["subgraphs"] = tuple(graphs)
+
+    @classmethod
+    def _constructor_error(cls, positional: Sequence[object], named: Mapping[str, object]) -> OpgraphError:
+        """Return the error for arguments that do not fit the attributes. `Op` words it, since it knows the inputs."""
+        raise NotImplementedError
 
     def evolve(self, **changes: object) -> Self:
         """Return a copy with some attributes changed. It takes the same keywords as the constructor.
@@ -405,6 +405,8 @@ def _run_visitor(
     visitor: AttributeVisitor, attributes: Iterable[Attribute], values: dict[str, object]
 ) -> dict[str, object]:
     """Show the visitor each attribute with its entry in `values`, and return what it wrote, converted."""
+    if isinstance(visitor, type) or not hasattr(visitor, "visit"):
+        raise wrong_kind_error(visitor, "visitor", "an AttributeVisitor", "op.visit_attributes(MyVisitor())")
     written = {}
     for attribute in attributes:
         new_value = visitor.visit(attribute, values.get(attribute.name))

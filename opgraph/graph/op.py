@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
 import attrs
 
-from opgraph.errors import ArityError, EvaluationError
+from opgraph.arguments import wrong_kind_error
+from opgraph.errors import ArityError, EvaluationError, OpgraphError
 from opgraph.graph.attributes import AttributeRecord, cache_per_class
 from opgraph.graph.inference.context import Context
 from opgraph.graph.registry import Registry
@@ -140,10 +141,14 @@ class Op(AttributeRecord, Traits, Calls):
             >>> ops.Relu().is_a((ops.Relu, ops.Clip))
             True
         """
-        if cls.is_builtin:
-            return issubclass(cls, classes)
-        options = classes if isinstance(classes, tuple) else (classes,)
-        return any(issubclass(cls, option) and (option is Op or not option.is_builtin) for option in options)
+        try:
+            if cls.is_builtin:
+                return issubclass(cls, classes)
+            options = classes if isinstance(classes, tuple) else (classes,)
+            return any(issubclass(cls, option) and (option is Op or not option.is_builtin) for option in options)
+        except TypeError:
+            expected = "an op class or a tuple of them"
+            raise wrong_kind_error(classes, "classes", expected, "op.is_a((ops.Relu, ops.Clip))") from None
 
     def is_deterministic_for(self, inputs: Iterable[ValueType | None]) -> bool:
         """Return whether the op is sure to give the same outputs in every run, on inputs of these types.
@@ -225,6 +230,13 @@ class Op(AttributeRecord, Traits, Calls):
         __init__ = MethodWithSignature(AttributeRecord.__init__, attribute_signature)
         __call__ = MethodWithSignature(__call__, lambda cls: _call_signature(cls))
         __signature__ = SignatureProperty(attribute_signature, lambda cls: _call_signature(cls))
+
+    @classmethod
+    def _constructor_error(cls, positional: Sequence[object], named: Mapping[str, object]) -> OpgraphError:
+        from opgraph.graph.call_errors import constructor_error
+        from opgraph.graph.calling import input_positions
+
+        return constructor_error(cls, positional, named, input_positions(cls))
 
     def __init_subclass__(cls) -> None:
         """Turn the subclass into a frozen attrs class, and register it if it has a domain."""

@@ -21,6 +21,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import DimLike
 from opgraph.errors import EvaluationError, GraphError, UsageError, unknown_name_error
 from opgraph.graph.adoption import adoptable_parameter, counterpart
+from opgraph.graph.argument_checks import check_by_input
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.mutation import UndoLog, plan_adoption, roll_back
 from opgraph.graph.execution.input_checks import InputChecker
@@ -221,6 +222,7 @@ def _declared_tensor_type(inputs: Mapping[str, Value], name: str, action: str) -
 
 def reshape(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
     """Declare new shapes for some inputs."""
+    check_by_input(shapes, graph.inputs, "shapes", "shape", "graph.reshape(DICT)")
     inputs = {value.name: value for value in graph.inputs}
     types = {}
     changes_batch_size = False
@@ -291,6 +293,7 @@ def name_anonymous_dim(input_name: str, axis: int, anonymous: Dim, taken: set[st
 
 def bind(graph: Graph, values: Mapping[str, object]) -> None:
     """Turn some inputs into constants, after checking the data against their declared types."""
+    check_by_input(values, graph.inputs, "values", "array", "graph.bind(DICT)")
     inputs = {value.name: value for value in graph.inputs}
     checker = InputChecker()
     tensors = {}

@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.arguments import check_list
 from opgraph.errors import EvaluationError, OpgraphError, UsageError, unknown_name_error
+from opgraph.graph.argument_checks import check_by_input, check_graph
 from opgraph.graph.array_methods import ArrayMethods
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.execution.kernels import run_kernel
@@ -167,6 +169,9 @@ def evaluate(
         >>> y
         array([0., 2.], dtype=float32)
     """
+    check_graph(graph, "og.evaluate(GRAPH, inputs)")
+    if inputs is not None:
+        check_by_input(inputs, graph.inputs, "inputs", "array", "og.evaluate(graph, DICT)")
     if outputs is None:
         requested = {value.name: value for value in graph.outputs}
         needed = None
@@ -189,7 +194,10 @@ def _resolve_outputs(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, 
     if isinstance(outputs, str | ArrayMethods):
         outputs = [outputs]  # A single name or value was passed without a list.
     resolved = {}
-    for output in map(as_operand, outputs):
+    call = "og.evaluate(graph, inputs, outputs=[name])"
+    for output in map(
+        as_operand, check_list(outputs, str | ArrayMethods, "outputs", "a list of names or values", call)
+    ):
         value = graph._resolve(output)
         if value.node.graph is not graph:
             raise UsageError(f"{value.name!r} lies in a subgraph, which may run many times or never")

@@ -1,0 +1,92 @@
+"""A mistake in either of the two calls that apply an op gets a message that shows the right call."""
+
+import re
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import errors, ops
+
+ARRAY = np.zeros((2, 3), np.float32)
+
+
+class Blend(og.Op):
+    weight: float
+    mode: str = "linear"
+
+    def infer(self, ctx, a, b, mask=None):
+        return a.like()
+
+
+class Stack(og.Op):
+    def infer(self, ctx, *parts):
+        return parts[0].like([len(parts), *parts[0].dims])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "right_call"),
+    [
+        ("Relu(x)", "Relu()(x)"),
+        ("Relu(X=x)", "Relu()(x)"),
+        ("Relu(name='r')", "Relu()(x, name='r')"),
+        ("Relu()([x])", "Relu()(x)"),
+        ("Relu()(TopK()(x, 2))", "Relu()(x), and pick one of several outputs by its index"),
+        ("Softmax(1)", "Softmax(axis=...)(x)"),
+        ("Softmax(x, axis=1)", "Softmax(axis=1)(x)"),
+        ("Softmax()(x, 1)", "Softmax(axis=...)(x)"),
+        ("Softmax()(x, axis=1)", "Softmax(axis=1)(x)"),
+        ("Reshape(x, [1, -1])", "Reshape()(x, shape)"),
+        ("Constant(array)", "Constant(value=...)()"),
+        ("Cast(x, 'int32')", "Cast(to=...)(x)"),
+        ("Add()(x)", "Add()(a, b)"),
+        ("Add()([x, x])", "Add()(a, b)"),
+        ("Concat()", "Concat(axis=...)(*inputs)"),
+        ("Concat([x, x], axis=1)", "Concat(axis=1)(*inputs)"),
+        ("Concat(axis=1)([x, x])", "Concat(axis=1)(*inputs)"),
+        ("Concat(axis=1)(x, [x, x])", "Concat(axis=1)(*inputs)"),
+        ("Concat(axis=1)(iter([x, x]))", "Concat(axis=1)(*inputs)"),
+        ("Concat(axis=1)([array, array])", "Concat(axis=1)(*inputs)"),  # This list would make one tensor of rank 3.
+        ("Sum()([scalar, scalar])", "Sum()(*inputs)"),  # This one would make a vector.
+        ("ReduceMean(axes=[1], keepdims=False)", "ReduceMean(keepdims=False)(x, axes=[1])"),
+        ("ReduceMean(axis=1)", "ReduceMean()(x, axes=1)?"),
+        ("ReduceMean()(x, axes=[1], keepdims=False)", "ReduceMean(keepdims=False)(x, axes=[1])"),
+        ("Clip(max=6)", "Clip()(x, max=6)"),
+        ("Slice(starts=[0])", "Slice()(x, starts=[0], ends=...)"),
+        ("MaxPool(x, kernel_shape=[2])", "MaxPool(kernel_shape=[2])(x)"),
+        ("MaxPool(kernel=[2])(x, strides=[2])", "MaxPool(kernel=[2], strides=[2])(x)"),
+        ("Blend(x, x, 0.5)", "Blend(weight=...)(a, b, mask)"),
+        ("Blend(weight=0.5, mask=x)", "Blend(weight=0.5)(a, b, mask=...)"),
+        ("Blend(weight=0.5)(x, x, mode='cubic')", "Blend(weight=0.5, mode='cubic')(a, b)"),
+        ("Stack()([x, x])", "Stack()(*inputs)"),
+    ],
+)
+def test_the_message_ends_with_the_right_call(mistake, right_call):
+    names = {"x": og.parameter("x", "float32", ["N", 3]), "scalar": og.parameter("s", "float32", []), "array": ARRAY}
+    with pytest.raises(og.OpgraphError, match=f" {re.escape(right_call)}$"):
+        eval(mistake, vars(ops) | {"Blend": Blend, "Stack": Stack} | names)
+
+
+def test_every_op_tells_its_inputs_from_its_attributes():
+    x = og.parameter("x")
+    classes = [c for c in vars(ops).values() if isinstance(c, type) and issubclass(c, og.Op)]
+    assert len(classes) > 150
+    for op_class in classes:
+        with pytest.raises(TypeError, match=rf"; write {op_class.__name__}\(.*\)\(.*\)$"):
+            op_class(x)
+        for name in set(op_class.declared_inputs().names) - {a.name for a in op_class.declared_attributes()}:
+            with pytest.raises(errors.UnexpectedAttributeError, match=f"{name!r}, which is an input; write"):
+                op_class(**{name: 1})
+
+
+def test_a_list_is_still_one_input_where_it_can_be():
+    scalar = og.parameter("s", "int64", [])
+    assert ops.Neg()([scalar, scalar]).shape == [2]
+    assert ops.Concat(axis=0)([scalar, 1]).shape == [2]
+    assert ops.Concat(axis=0)([scalar], [scalar]).shape == [2]
+
+
+@pytest.mark.parametrize("strides", [{2, 1}, {2: 1}, b"ab"])
+def test_a_list_attribute_must_have_an_order(strides):
+    with pytest.raises(errors.InvalidAttributeError, match="'strides' must be a list of ints"):
+        ops.MaxPool(kernel=[2, 2], strides=strides)
