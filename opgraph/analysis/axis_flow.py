@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgraph import ops
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Link, Node, Op, Value
 from opgraph.graph.transformer import Transformer
@@ -61,8 +62,9 @@ class FlowStep(NamedTuple):
         return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
 
 
-def validate_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+def validate_sizes(graph: Graph, sizes: Mapping[SymbolLike, int]) -> dict[str, int]:
     """Return the sizes as plain integers. Raise a `UsageError` unless each is positive and names an input symbol."""
+    sizes = by_name(sizes)
     for name, size in sizes.items():
         if name not in graph.symbols:
             raise unknown_name_error("symbol", name, graph.symbols)
@@ -90,10 +92,10 @@ class AxisFlow(Transformer[int]):
         outputs: The numbers of the model's outputs, in order.
     """
 
-    def __init__(self, model: Graph, sizes: Mapping[str, int]) -> None:
+    def __init__(self, model: Graph, sizes: Mapping[SymbolLike, int]) -> None:
         super().__init__()
         self.sizes = validate_sizes(model, sizes)
-        missing = [name for name in model.symbols if name not in sizes]
+        missing = [name for name in model.symbols if name not in self.sizes]
         if missing:
             raise UsageError(f"a size is needed for {', '.join(missing)}")
         self._graph = graph = _copy_at_sizes(model, self.sizes)

@@ -128,6 +128,9 @@ class Condition:
             join = sympy.And if self.kind is ConditionKind.ALL else sympy.Or
             return join(*(part.to_sympy() for part in self.parts))
         left, right = comparison_sides(self)
+        if left.is_static and self.kind is ConditionKind.GE:  # `H <= 64` reads better than `0 >= H - 64`.
+            constant = self.dim.terms.get((), 0)
+            return sympy.Le((constant - self.dim).to_sympy(), constant)
         return sympy.Rel(left.to_sympy(), right.to_sympy(), self.kind.value)
 
     _sympy_ = to_sympy  # `sympy.sympify` looks for a method of this name.

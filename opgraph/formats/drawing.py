@@ -17,6 +17,7 @@ from typing import Any
 from opgraph.dims import Condition, Dim, at_least, interval
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS, Facts
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Attribute, AttributeKind, Graph, Node, Value
@@ -79,7 +80,7 @@ def to_dot(
     *,
     around: str | None = None,
     depth: int = 3,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[SymbolLike, int] | None = None,
     failing: Node | None = None,
     shape_ops: bool = True,
 ) -> str:
@@ -102,7 +103,7 @@ def to_dot(
         >>> "needs L >= 3" in to_dot(og.Graph([x], [ops.MaxPool(kernel=[3])(x)]))
         True
     """
-    sizes = dict(sizes or {})
+    sizes = by_name(sizes or {})
     try:
         graph.infer()
     except OpgraphError as error:

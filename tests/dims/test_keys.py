@@ -1,9 +1,11 @@
 """A sympy symbol or a dim that is one symbol works wherever a symbol's name does."""
 
+import numpy as np
 import pytest
 import sympy
 
 import opgraph as og
+from opgraph import ops
 from opgraph.dims.keys import by_name, symbol_name
 from opgraph.errors import UsageError
 
@@ -31,3 +33,23 @@ def test_two_keys_for_one_symbol_must_agree():
     assert by_name({H: 3, "H": 3}) == {"H": 3}
     with pytest.raises(UsageError, match="H is given twice, as 3 and as 4"):
         by_name({H: 3, "H": 4})
+
+
+@pytest.mark.parametrize("key", [H, sympy.Symbol("H"), og.symbol("H", 1)], ids=["own", "plain", "dim"])
+def test_every_function_that_takes_sizes_takes_any_key(key):
+    x = og.parameter("x", "float32", [1, 1, H])
+    graph = og.Graph([x], [ops.Conv(strides=[2])(x, np.ones((1, 1, 3), np.float32))])
+    shape, cost, sizes = graph.outputs[0].shape, og.cost(graph), {key: sympy.Integer(41)}
+    assert shape.evaluate(sizes) == (1, 1, 20) and shape[2].substitute(sizes) == 20
+    assert og.dims.at_least(shape[2], 21).evaluate(sizes) is False
+    assert cost.at(sizes)["macs"] == 60 and cost.texts(sizes)["macs"] == "60"
+    assert cost.summary(sizes, names={key: "h"})["macs"] == cost.summary({"H": 41}, names={"H": "h"})["macs"]
+    assert og.receptive_field(graph, sizes=sizes).sizes == {"H": 41}
+    assert og.receptive_field(graph).region({2: range(3, 4)}, sizes)["x"][2] == range(6, 9)
+    assert str(og.tiling(graph, sizes, {key: 21})) == str(og.tiling(graph, {"H": 41}, {"H": 21}))
+    assert "[1, 1, 20]" in og.formats.to_dot(graph, sizes=sizes)
+
+
+def test_the_largest_size_that_fits_is_found_for_sympy_keys():
+    x = og.parameter("x", "float32", [sympy.Symbol("N", even=True), H])
+    assert og.cost(og.Graph([x], [-x])).fit(80 * 7, {H: 10}) == {"N": 6}  # Each sample needs 80 bytes.

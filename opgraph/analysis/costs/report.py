@@ -17,7 +17,8 @@ from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
 from opgraph.dims import Dim
 from opgraph.dims.atoms import INF
-from opgraph.dims.expr import ZERO
+from opgraph.dims.expr import ZERO, IntegerLike
+from opgraph.dims.keys import SymbolLike, by_name, symbol_name
 from opgraph.dims.printer import format_latex
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
@@ -52,6 +53,8 @@ class Cost:
 
     Multiply-accumulates are those of convolutions, matrix products, recurrent layers and attention. A loop counts its
     body for each trip, and a choice that the data makes counts its costlier branch.
+
+    Where a method takes sizes, a key is a name, a sympy symbol or a dim that is one symbol.
 
     Attributes:
         parameters: The number of elements in the weights, which are the constants other than scalars, int64 and bool.
@@ -136,7 +139,7 @@ class Cost:
 
     # The totals at given sizes.
 
-    def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
+    def at(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int | None]:
         """Return the totals as numbers.
 
         Args:
@@ -149,6 +152,7 @@ class Cost:
         Raises:
             UsageError: If the model has no symbol of some name.
         """
+        sizes = by_name(sizes)
         self._check_symbols(sizes)
         peaks = [peak.evaluate(sizes) for peak in self._peak_candidates]
         return {
@@ -164,7 +168,7 @@ class Cost:
         for name in set(names) - known:
             raise unknown_name_error("symbol", name, sorted(known))
 
-    def fit(self, limit: int, sizes: Mapping[str, int] | None = None) -> dict[str, int] | None:
+    def fit(self, limit: int, sizes: Mapping[SymbolLike, int] | None = None) -> dict[str, int] | None:
         """Find the largest valid size of one symbol at which the weights and the peak together fit in memory.
 
         Memory is taken to grow with the symbol. Some shape formulas hold only up to a certain size, and the result
@@ -181,7 +185,7 @@ class Cost:
             UsageError: If `sizes` does not leave exactly one symbol free.
             ShapeError: If the memory is not known, because some tensor's size is unknown or depends on the data.
         """
-        fixed = dict(sizes or {})
+        fixed = by_name(sizes or {})
         self._check_symbols(fixed)
         free = [name for name in self._symbols if name not in fixed]
         if len(free) != 1:
@@ -215,13 +219,13 @@ class Cost:
 
     # The totals as text.
 
-    def texts(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
+    def texts(self, sizes: Mapping[SymbolLike, IntegerLike] | None = None) -> dict[str, str]:
         """Return the formulas of `macs`, `activation_bytes` and `peak_bytes`, in the notation of shapes.
 
         Args:
             sizes: Sizes to put into the formulas in place of their symbols.
         """
-        sizes = sizes or {}
+        sizes = by_name(sizes or {})
         peaks = [peak.format(sizes) for peak in self._peak_candidates]
         return {
             "macs": self._macs.format(sizes),
@@ -230,7 +234,10 @@ class Cost:
         }
 
     def summary(
-        self, sizes: Mapping[str, int], given: Mapping[str, int] | None = None, names: Mapping[str, str] | None = None
+        self,
+        sizes: Mapping[SymbolLike, int],
+        given: Mapping[SymbolLike, int] | None = None,
+        names: Mapping[SymbolLike, SymbolLike] | None = None,
     ) -> dict[str, Summary]:
         """Return a short formula, and its value at some sizes, for each of `macs`, `activation_bytes` and `peak_bytes`.
 
@@ -239,8 +246,9 @@ class Cost:
             given: Sizes that are fixed. These replace their symbols in the formulas.
             names: Shorter names for symbols, to use in the formulas.
         """
-        given, names = given or {}, names or {}
-        all_sizes = {**sizes, **given}
+        given = by_name(given or {})
+        names = {name: symbol_name(short_name) for name, short_name in by_name(names or {}).items()}
+        all_sizes = by_name(sizes) | given
         highest_peak = max(self._peak_candidates, key=lambda peak: peak.evaluate_known_part(all_sizes))
         candidates = {
             "macs": [self._macs],

@@ -15,7 +15,7 @@ import sympy
 
 from opgraph.analysis.costs.leading_terms import format_leading_terms
 from opgraph.dims import Dim, symbol
-from opgraph.dims.expr import ONE
+from opgraph.dims.expr import ONE, IntegerLike
 from opgraph.dims.polynomial import Terms, weighted_sum
 from opgraph.dims.printer import format_terms
 
@@ -76,7 +76,7 @@ class Total:
     def to_sympy(self) -> sympy.Expr:
         return sympy.Add(*(unit.to_sympy() * multiple for unit, multiple in self.multiples.items()))
 
-    def format(self, sizes: Mapping[str, int]) -> str:
+    def format(self, sizes: Mapping[str, IntegerLike]) -> str:
         """Return the sum as text in the notation of shapes, with these sizes in place of their symbols."""
         terms: Terms = {}
         for unit, multiple in self.multiples.items():

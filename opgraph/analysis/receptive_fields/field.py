@@ -18,6 +18,7 @@ from opgraph.analysis.receptive_fields.growth import AxisReads, follow_axis
 from opgraph.analysis.receptive_fields.regions import Positions, enclosing_range, find_regions_read
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Link, Node
 from opgraph.types import Array
@@ -73,7 +74,7 @@ class ReceptiveField:
     It holds a copy of the model, so later edits to the graph do not affect it.
     """
 
-    def __init__(self, graph: Graph, tensor: str | None = None, sizes: Mapping[str, int] | None = None) -> None:
+    def __init__(self, graph: Graph, tensor: str | None = None, sizes: Mapping[SymbolLike, int] | None = None) -> None:
         named = with_named_dims(graph)
         self._graph = graph.clone() if named is graph else named
         if tensor is None and not graph.outputs:
@@ -114,7 +115,7 @@ class ReceptiveField:
         return list(fields.items())
 
     def region(
-        self, where: Mapping[int, range], sizes: Mapping[str, int] | None = None
+        self, where: Mapping[int, range], sizes: Mapping[SymbolLike, int] | None = None
     ) -> dict[str, tuple[range, ...]]:
         """Return the part of each input that can affect the chosen elements of the tensor.
 
@@ -130,7 +131,7 @@ class ReceptiveField:
         Raises:
             UsageError: An axis does not exist, or a range does not lie within its axis.
         """
-        flow = self._flow_at(self.sizes if sizes is None else sizes)
+        flow = self._flow_at(self.sizes if sizes is None else by_name(sizes))
         tensor = self._find_tensor(flow)
         region = self._parse_region(where, flow.shape(tensor))
         is_empty = any(len(positions) == 0 for positions in region)
@@ -176,7 +177,7 @@ class ReceptiveField:
 
 
 def receptive_field(
-    graph: Graph, tensor: str | None = None, *, sizes: Mapping[str, int] | None = None
+    graph: Graph, tensor: str | None = None, *, sizes: Mapping[SymbolLike, int] | None = None
 ) -> ReceptiveField:
     """Return what part of the inputs each element of a tensor depends on.
 

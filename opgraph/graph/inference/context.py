@@ -13,7 +13,7 @@ import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import INF, Bound, Origin, Symbol
-from opgraph.dims.conditions import FALSE, TRUE, all_of, compared_dims
+from opgraph.dims.conditions import FALSE, TRUE, all_of, as_condition, compared_dims
 from opgraph.dims.expr import ONE, Broadcast, as_dim, fresh_symbol
 from opgraph.dims.facts import Facts
 from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, rewrite_assumptions, stays_within
@@ -97,6 +97,7 @@ class Context:
 
         Use this in place of `if condition:`, which raises when the answer depends on the sizes.
         """
+        condition = as_condition(condition)
         answer = self.facts.decide(condition)
         if answer is None and any(dim.is_clamped for dim in compared_dims(condition)):
             # Taking each min, max and broadcast case by case is slower, but proves more.
@@ -130,7 +131,7 @@ class Context:
         """
         if condition is True or condition is TRUE:
             return
-        condition = FALSE if condition is False else simplify_condition(self.facts, condition)
+        condition = FALSE if condition is False else simplify_condition(self.facts, as_condition(condition))
         if condition is FALSE:
             raise ShapeError(reason)
         if condition is not TRUE:
@@ -146,7 +147,7 @@ class Context:
         if strength is Strength.ALWAYS:
             self.require(condition, reason)
             return
-        condition = simplify_condition(self.facts, condition)
+        condition = simplify_condition(self.facts, as_condition(condition))
         if condition is FALSE:
             self.doubt(reason)
         elif condition is not TRUE:

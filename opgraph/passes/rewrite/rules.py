@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from opgraph.dims import Condition, Dim
+from opgraph.dims.conditions import as_condition
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Node, Op, Value
 from opgraph.passes.rewrite.patterns import (
@@ -99,7 +100,7 @@ class Match:
 
     def proves(self, condition: Condition) -> bool:
         """Return whether the condition provably holds whenever the model runs."""
-        return self._scope.proves(condition)
+        return self._scope.proves(as_condition(condition))
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """Return a tensor's dims. If its rank is unknown, the rule ends at this call, and the node stays as it is."""

@@ -12,11 +12,14 @@ All work is done on copies, so that a failure leaves the caller's graph as it wa
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 
+import sympy
+
 from opgraph import ops
 from opgraph.analysis import ValidSizes
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import ONE, as_dim
+from opgraph.dims.keys import SymbolLike, symbol_name
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
@@ -44,7 +47,7 @@ _MAX_SIZE = 2**31 - 1  # The largest fixed batch size.
 
 
 def make_batched(
-    graph: Graph, size: str | int = "N", *, axes: Mapping[str, int] | None = None, shared: Iterable[str] = ()
+    graph: Graph, size: SymbolLike | int = "N", *, axes: Mapping[str, int] | None = None, shared: Iterable[str] = ()
 ) -> Graph:
     """Give the model a batch axis, in place: its result is then that of a run on each sample, concatenated.
 
@@ -53,7 +56,7 @@ def make_batched(
 
     Args:
         graph: The model.
-        size: The new batch size: the name of a symbol, or a number.
+        size: The new batch size: a number, or a symbol, which is given as a name, a sympy symbol or a dim.
         axes: The batch axis, by name, of each input or output on which it is not 0.
         shared: The names of the inputs that all samples share, and of the outputs that they all give alike. Inputs
             that have defaults are shared too, unless `axes` names them.
@@ -94,17 +97,19 @@ def make_batched(
     result = _restore_zip_maps(result, zip_maps)
     if not batch_size.is_static:
         # A lower bound of 1 has kept the new nodes simple, but the user has not promised it.
-        result.assume({str(size): "0.."})
+        result.assume({symbol_name(batch_size): "0.."})
     replace_contents(graph, result)
     graph.functions = {}
     return graph
 
 
-def _parse_batch_size(size: str | int, graph: Graph) -> Dim:
+def _parse_batch_size(size: SymbolLike | int, graph: Graph) -> Dim:
     """Check the caller's batch size, and return it as a number or as a new symbol that is at least 1."""
-    if isinstance(size, str) and size.strip() and not size.strip().lstrip("+-").isdecimal():
-        if size in graph.symbols:
-            raise UsageError(f"the model has another size named {size!r}, so give the batch another name")
+    is_name = isinstance(size, str) and size.strip() and not size.strip().lstrip("+-").isdecimal()
+    if is_name or isinstance(size, sympy.Symbol) or (isinstance(size, Dim) and not size.is_static):
+        name = symbol_name(size)
+        if name in graph.symbols:
+            raise UsageError(f"the model has another size named {name!r}, so give the batch another name")
         return symbol(size, 1)
     if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) <= _MAX_SIZE:
         raise UsageError(f"the size of the batch must be a name, or a number from 1 on, found {size!r}")

@@ -148,10 +148,14 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
 
 
 def _symbols_without_lower_bounds(graph: Graph) -> dict[str, Dim]:
-    """Return the symbols for the new model's inputs, by name. They keep only their upper bounds."""
+    """Return the symbols for the new model's inputs, by name. They keep only their upper bounds.
+
+    A sympy symbol stays, unless it is even or odd, which the new model's sizes need not be.
+    """
     symbols = {}
     for name, declared in input_symbols(graph).items():
-        symbols[name] = symbol(name, 0, None if declared.upper == INF else int(declared.upper))
+        upper = None if declared.upper == INF else int(declared.upper)
+        symbols[name] = symbol(declared if declared.parity is None else name, 0, upper)
     return symbols
 
 

@@ -23,6 +23,7 @@ from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.axis_flow import AxisFlow, validate_sizes
 from opgraph.analysis.costs.memory import parse_bytes
 from opgraph.analysis.sizes.requirements import with_named_dims
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
 from opgraph.transforms.common import refusal
@@ -44,8 +45,8 @@ _LONGER, _SHORTER = 1, -1  # The directions in which to search for a length.
 
 def tiling(
     graph: Graph,
-    sizes: Mapping[str, int],
-    tile: Mapping[str, int] | None = None,
+    sizes: Mapping[SymbolLike, int],
+    tile: Mapping[SymbolLike, int] | None = None,
     *,
     memory: str | int | None = None,
     approximate: bool = False,
@@ -84,7 +85,7 @@ def tiling(
         )
     if not tile and memory is None:
         raise UsageError("give the size of a tile, or an amount of memory")
-    planner = _Planner(graph, sizes, approximate)
+    planner = _Planner(graph, by_name(sizes), approximate)
     whole = planner.whole
 
     max_lengths = validate_sizes(graph, tile) if tile else {name: whole.sizes[name] for name in _spatial_symbols(graph)}
