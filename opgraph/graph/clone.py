@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from opgraph.dims import Dim, equal, interval, prove
+from opgraph.dims import Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.errors import ArityError, GraphError, InputTypeError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
@@ -219,6 +219,11 @@ def _check_argument(name: str, declared: ValueType, actual: ValueType, sizes: di
     for declared_dim, actual_dim in zip(declared.dims, actual.dims):
         if actual_dim.upper < declared_dim.lower or actual_dim.lower > declared_dim.upper:
             raise ShapeError(problem)
+        if declared_dim.has_parity:
+            # Each dim is judged apart, since one name may mean different sizes in the two graphs.
+            is_declared_even, is_even = (prove(divisible(size, 2)) for size in (declared_dim, actual_dim))
+            if {is_declared_even, is_even} == {True, False}:
+                raise ShapeError(f"{problem}: {declared_dim} is {'even' if is_declared_even else 'odd'}")
         atom = declared_dim.as_atom()
         if isinstance(atom, Symbol) and atom.origin is Origin.INPUT:
             earlier = sizes.setdefault(atom.name, actual_dim)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opgraph.dims import Dim
+from opgraph.dims import Dim, equal, prove
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import EvaluationError
 from opgraph.types import (
@@ -72,6 +72,8 @@ class InputChecker:
         if not dim.lower <= size <= dim.upper:
             bounds = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
             raise EvaluationError(message + bounds)
+        if dim.has_parity and prove(equal(dim, size)) is False:
+            raise EvaluationError(f"{message}: {dim} cannot be {size}, since a symbol is declared even or odd")
         symbol = dim.as_atom()
         if isinstance(symbol, Symbol) and dim.is_known:  # The dim is one named symbol, not a formula or a `?`.
             first_input = self._first_input_with.setdefault(symbol.name, name)
