@@ -3,10 +3,14 @@
 The readers and writers are imported inside the functions, so that a format's library is loaded only when it is needed.
 """
 
+import io
 import os
+import re
+import reprlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import source_path
@@ -17,15 +21,22 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _GIT_LFS_HEADER = b"version https://git-lfs"
+_GIT_LFS_PROBLEM = "this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`"
+# Binary ONNX starts with its IR version, whose tag is a control character. Text has none but white space.
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
-def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = False) -> Graph:
-    """Read a model from a file or from an `onnx.ModelProto`, without inferring its shapes.
+def load(
+    source: "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto",
+    *,
+    overhang: bool = False,
+) -> Graph:
+    """Read a model from a file, from bytes or from an `onnx.ModelProto`, without inferring its shapes.
 
     Args:
-        source: A path or a ModelProto. A `.xml` file is OpenVINO IR, ONNX's text forms have the extensions that
-            `onnx.save` gives them, and any other file is binary ONNX. A ModelProto's weights are not copied, so
-            do not change the ModelProto while the graph is in use.
+        source: A path, a ModelProto, or the bytes of a binary ONNX model or a file object that gives them. A `.xml`
+            file is OpenVINO IR, ONNX's text forms have the extensions that `onnx.save` gives them, and any other file
+            is binary ONNX. A ModelProto's weights are not copied, so do not change it while the graph is in use.
         overhang: Whether the window of an ONNX pooling may reach past the end of an input that is too short for it, and
             give one output, as in ONNX Runtime. By default such an input is an error, as in the spec.
 
@@ -33,29 +44,35 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
         The model's graph.
 
     Raises:
-        FormatError: The file cannot be read, or is not a model.
-        UsageError: `source` is neither a path nor a ModelProto.
+        FormatError: The file cannot be read, or is not a model. Also if a model that is given as bytes or as a file
+            object has external data, which can be found only from its path.
+        UsageError: `source` is none of these, or is a file object in text mode.
 
     Example:
         >>> x = og.parameter("x", "float32", ["N", 3])
         >>> model = og.to_onnx(og.Graph([x], [ops.Relu()(x)]))
         >>> print(og.load(model).outputs[0].shape)
         [N, 3]
+        >>> og.load(model.SerializeToString())
+        <Graph 'graph': 1 nodes>
     """
     if not isinstance(source, str | os.PathLike):
         from opgraph.formats.onnx.reading.importer import ModelProto, read_model
+        from opgraph.formats.onnx.storage import load_bytes
 
-        if not isinstance(source, ModelProto):
-            raise UsageError(f"expected a path or a ModelProto, found {type(source).__name__}")
-        return read_model(source, overhang=overhang)
-    path = Path(source)
+        if isinstance(source, ModelProto):
+            return read_model(source, overhang=overhang)
+        data = _read_bytes(source)
+        _check_is_binary(data)
+        return load_bytes(data, overhang)
+    path = Path(os.fsdecode(source))
     with naming_file_in_errors(path):
         with path.open("rb") as file:
             header = file.read(len(_GIT_LFS_HEADER))
         if not header:
             raise FormatError("the file is empty")
         if header == _GIT_LFS_HEADER:
-            raise FormatError("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`")
+            raise FormatError(_GIT_LFS_PROBLEM)
         if path.suffix.lower() == ".xml":
             from opgraph.formats.openvino.importer import read_ir
 
@@ -63,6 +80,35 @@ def load(source: "str | os.PathLike[str] | ModelProto", *, overhang: bool = Fals
         from opgraph.formats.onnx.storage import load_file
 
         return load_file(path, ONNX_SERIALIZATIONS.get(path.suffix.lower(), "protobuf"), overhang)
+
+
+def _read_bytes(source: object) -> bytes:
+    """Return the contents of a buffer, or the rest of a binary file object, which stays open."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, type) or not hasattr(source, "read"):
+        expected = "a path, a ModelProto, bytes or a binary file object"
+        raise wrong_kind_error(source, "source", expected, 'og.load("model.onnx")')
+    try:
+        data = None if isinstance(source, io.TextIOBase) else source.read()
+    except (OSError, ValueError, EOFError) as error:  # The file may be closed, open for writing, or a broken archive.
+        raise FormatError(f"the file object cannot be read ({type(error).__name__}: {error})") from error
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise UsageError('a file object must give bytes; write og.load(open("model.onnx", "rb"))')
+    return bytes(data)
+
+
+def _check_is_binary(data: bytes) -> None:
+    """Raise if the bytes are empty or are text, such as a path, which protobuf might take for a message."""
+    if not data:
+        raise FormatError("there are no bytes to read a model from")
+    if data.startswith(_GIT_LFS_HEADER):
+        raise FormatError(_GIT_LFS_PROBLEM)
+    if not _CONTROL_CHARACTER.search(data):
+        raise FormatError(
+            f"expected the bytes of a binary ONNX model, found the text {reprlib.repr(data)}; if that is a path, write "
+            "og.load(os.fsdecode(path)), and load OpenVINO IR and ONNX's text forms by their paths"
+        )
 
 
 def save(

@@ -38,10 +38,14 @@ _MAX_BRACKET_DEPTH = 200
 _LOCATION_KEY = b"location"
 
 
-def parse_model(path: Path, encoding: str) -> ModelProto:
-    """Return the model in a file, without its external data, or raise `FormatError` if the file holds no model."""
+def parse_model(source: Path | bytes, encoding: str) -> ModelProto:
+    """Return the model in a file or in bytes, without its external data, or raise `FormatError` if there is none."""
+    data: str | bytes
     try:
-        data: str | bytes = path.read_bytes() if encoding == "protobuf" else path.read_text("utf-8-sig")
+        if isinstance(source, bytes):
+            data = source
+        else:
+            data = source.read_bytes() if encoding == "protobuf" else source.read_text("utf-8-sig")
         if encoding == "onnxtxt":
             _check_bracket_depth(str(data))
         with warnings.catch_warnings(action="ignore"):  # `onnx` warns that the text syntax is experimental.
@@ -75,11 +79,13 @@ def data_locations(path: Path, encoding: str) -> list[str]:
     return external_locations(parse_model(path, encoding)) if may_have_external_data(path) else []
 
 
-def may_have_external_data(path: Path) -> bool:
-    """Return False if a quick search, without parsing, shows that the model in this file has no external data."""
-    if not path.is_file() or not path.stat().st_size:  # A pipe or an empty file cannot be mapped.
+def may_have_external_data(source: Path | bytes) -> bool:
+    """Return False if a quick search, without parsing, shows that a model's file or bytes name no external data."""
+    if isinstance(source, bytes):
+        return _LOCATION_KEY in source
+    if not source.is_file() or not source.stat().st_size:  # A pipe or an empty file cannot be mapped.
         return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         return contents.find(_LOCATION_KEY) >= 0
 
 

@@ -33,6 +33,17 @@ def load_file(path: Path, encoding: str, overhang: bool) -> Graph:
     return read_model(model, path, overhang)
 
 
+def load_bytes(data: bytes, overhang: bool) -> Graph:
+    """Read a binary model from memory, or raise `FormatError` if it needs a side file, as it has no folder."""
+    model = parse_model(data, "protobuf")
+    if may_have_external_data(data) and (locations := external_locations(model)):
+        raise FormatError(
+            f"the model has external data in {locations[0]!r}, which cannot be found from bytes or a file object; "
+            "load the model by its path"
+        )
+    return read_model(model, overhang=overhang)
+
+
 def save_file(graph: Graph, path: Path, encoding: str, external_data: bool | None, opset: int | None) -> None:
     """Write a model, and its side file if it needs one. `external_data` and `opset` are as for `opgraph.save`."""
     tensors = TensorWriter(external=_uses_external_data(graph, encoding, external_data))
