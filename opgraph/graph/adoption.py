@@ -25,6 +25,7 @@ from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.editing import primitives
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter, Sizes
+from opgraph.graph.metadata import Metadata
 from opgraph.graph.node import Node, parameter_op, raw_node
 from opgraph.graph.size_inputs import SizeSources, materialize_sizes
 from opgraph.graph.traversal import LEAF_INDEX, ancestors, cycle_error, nodes_downstream, topological_sort
@@ -41,12 +42,14 @@ if TYPE_CHECKING:
 
 
 def copy_node(node: Node, operands: Sequence[Value | None]) -> Node:
-    """Return a detached copy of a node on other operands, with its names, hints and sources, and copied subgraphs."""
+    """Return a detached copy of a node on other operands, with all that it says of itself, and copied subgraphs."""
     inputs = list(operands[: node._arity])
     copy = raw_node(node._op, inputs, len(node.outputs), node.name, type(node))
     if node._op.subgraphs:
         copy._assign(copy._op, inputs, operands[node._arity :])
     copy.source = node.source
+    if node._metadata is not None:
+        copy._metadata = Metadata(node._metadata)
     for old, new in zip(node.outputs, copy.outputs):
         new._name, new._hint, new.source, new.aliases = old._name, old._hint, old.source, old.aliases
     return copy

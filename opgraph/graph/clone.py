@@ -2,7 +2,7 @@
 
 - `flatten` and `unflatten` copy a whole graph, for `Graph.clone` and for pickling. They go through a flat list of
   records, so that no depth of graph meets Python's recursion limit.
-- `copy_between` copies a part of a graph, for `Graph.extract`.
+- `copy_nodes` copies some of a graph's nodes, as `Graph.extract` and inlining do.
 - `call_graph` copies a graph onto other values, for `Graph.__call__`.
 
 The last two return *detached* nodes, which belong to no graph until one is built on them.
@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
-from opgraph.errors import ArityError, GraphError, InputTypeError, ShapeError
+from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
 from opgraph.graph.editing.primitives import with_nested_nodes
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.input_dtypes import PythonNumbers
-from opgraph.graph.leaves import Parameter
-from opgraph.graph.node import Node, as_value, constant, parameter, parameter_op, raw_node
+from opgraph.graph.metadata import Metadata
+from opgraph.graph.node import Node, as_value, constant, parameter_op, raw_node
 from opgraph.graph.op import Op
 from opgraph.graph.signatures import bind_arguments
 from opgraph.graph.traversal import ancestors, nodes_between
 from opgraph.graph.value import Value, annotations_or_none
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims, without_elements
+from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
@@ -43,6 +43,7 @@ class _FlatNode(NamedTuple):
     op: Op
     name: str
     source: object
+    metadata: Metadata | None
     arity: int
     """How many of the operands are inputs. The rest are captured by subgraphs."""
     operands: list[int | None]
@@ -71,7 +72,9 @@ def flatten(graph: Graph) -> FlatGraph:
         for value in node.outputs:
             numbers[value] = len(numbers)
         outputs = [(value._name, value._hint, value.source, value.aliases) for value in node.outputs]
-        records.append(_FlatNode(type(node), node._op, node.name, node.source, node._arity, operands, outputs))
+        records.append(
+            _FlatNode(type(node), node._op, node.name, node.source, node._metadata, node._arity, operands, outputs)
+        )
     return FlatGraph(
         nodes=records,
         inputs=[numbers[value] for value in graph.inputs],
@@ -85,12 +88,14 @@ def unflatten(graph: Graph, flat: FlatGraph) -> None:
     """Fill an empty graph with new nodes made from flat records."""
     values: list[Value] = []
     nodes = []
-    for node_class, op, name, source, arity, operand_numbers, outputs in flat.nodes:
+    for node_class, op, name, source, metadata, arity, operand_numbers, outputs in flat.nodes:
         operands = [None if number is None else values[number] for number in operand_numbers]
         node = raw_node(op, operands[:arity], len(outputs), name, node_class)
         if op.subgraphs:
             node._assign(node._op, operands[:arity], operands[arity:])
         node.source = source
+        if metadata is not None:
+            node._metadata = Metadata(metadata)
         for value, fields in zip(node.outputs, outputs):
             value._name, value._hint, value.source, value.aliases = fields
         nodes.append(node)
@@ -104,20 +109,29 @@ def unflatten(graph: Graph, flat: FlatGraph) -> None:
 # Copying a part of a graph.
 
 
-def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outputs: Sequence[Value]) -> list[Value]:
+def copy_nodes(
+    nodes: Sequence[Node],
+    replacements: Mapping[Value, Value],
+    outputs: Sequence[Value],
+    stand_ins: Mapping[Value, Value] | None = None,
+) -> list[Value]:
     """Make detached copies of some nodes.
 
     Args:
         nodes: The nodes to copy, producers first.
         replacements: What the copies use in place of some values. It must cover each operand that `nodes` do not make.
         outputs: The values of interest among the originals.
+        stand_ins: For operands that merely stand for another of the original values, that value.
 
     Returns:
         The counterparts of `outputs`.
     """
     copies = dict(replacements)
     for node in nodes:
-        operands = [None if value is None else copies[value] for value in node._operands]
+        originals = node._operands
+        if stand_ins:
+            originals = [None if value is None else stand_ins.get(value, value) for value in originals]
+        operands = [None if value is None else copies[value] for value in originals]
         for old, new in zip(node.outputs, copy_node(node, operands).outputs):
             new.source, new.aliases = annotations_or_none(old), ()
             if old in copies:  # This output is replaced, and the replacement may have its name.
@@ -125,31 +139,6 @@ def copy_nodes(nodes: Sequence[Node], replacements: Mapping[Value, Value], outpu
             else:
                 copies[old] = new
     return [copies[value] for value in outputs]
-
-
-def copy_between(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-    """Copy the part of a graph between some values, and return the parameters and the results of the copy.
-
-    The parameters are one for each of `inputs`, and then one for each input with a default that the part also needs.
-    """
-    cut = set(inputs)
-    nodes = nodes_between(cut, outputs)
-    other_inputs = [node.outputs[0] for node in nodes if isinstance(node._op, Parameter)]
-    parameters = {}
-    for value in [*inputs, *other_inputs]:
-        op = value.node._op
-        if not isinstance(op, Parameter):
-            # A caller may feed any data, so what inference knew of the value's elements does not carry over.
-            new_input = parameter(value._name, without_elements(value.type))
-        elif value in cut or op.default is not None:
-            new_input = raw_node(op, []).outputs[0]
-            new_input._name = value._name
-        else:
-            raise GraphError(f"the outputs also need {value.name!r}, which is not among the given inputs")
-        new_input.source = annotations_or_none(value)
-        parameters[value] = new_input
-    results = copy_nodes([node for node in nodes if not isinstance(node._op, Parameter)], parameters, outputs)
-    return list(parameters.values()), results
 
 
 # Calling a graph.

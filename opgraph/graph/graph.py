@@ -13,7 +13,7 @@ from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import Facts
 from opgraph.dims.parser import DimLike
 from opgraph.errors import GraphError, OpgraphError, unknown_name_error
-from opgraph.graph import adoption, clone, printer, verifier
+from opgraph.graph import adoption, clone, extraction, printer, verifier
 from opgraph.graph.attributes import GraphMarker
 from opgraph.graph.editing import checked, interface, primitives
 from opgraph.graph.inference.cache import InferenceCache
@@ -482,17 +482,31 @@ class Graph(GraphMarker):
                 raise error.add_location(f"the graph {self.name!r}") from None
             return results[0] if len(results) == 1 else tuple(results)
 
-    def extract(self, inputs: Iterable[str | Value], outputs: Iterable[str | Value]) -> Graph:
-        """Return a copy of the part of the graph between some values.
+    def extract(self, inputs: extraction.Tensors = (), outputs: extraction.Tensors = ()) -> Graph:
+        """Return a copy of the part of the graph between some tensors.
+
+        Each argument is one tensor or a list. A tensor is given as a value or by its name, or by the node that makes it
+        or that node's name. One that lies in a branch of an If is computed as if that branch were taken.
 
         Args:
-            inputs: The values, or their names, at which to cut. Each becomes an input with its inferred type.
-            outputs: The values, or their names, that become the outputs.
+            inputs: The tensors at which to cut. Each becomes an input with its inferred type. They are followed by
+                those of this graph's other inputs that the part still needs.
+            outputs: The tensors that become the outputs. By default the outputs stay.
 
         Raises:
-            GraphError: If the outputs also need an input of this graph that is not listed and has no default.
+            UsageError: If a name is unknown or ambiguous, or the outputs do not need an inner tensor among `inputs`.
+            GraphError: If an output lies in the body of a loop, and needs an input of that body that is not listed.
+
+        Example:
+            >>> x, bias = og.parameter("x", "float32", [3]), og.parameter("bias", "float32", [3])
+            >>> hidden = ops.Relu()(x, name="act")
+            >>> graph = og.Graph([x, bias], [hidden + bias])
+            >>> [value.name for value in graph.extract(outputs="act").inputs]
+            ['x']
+            >>> [value.name for value in graph.extract(hidden).inputs]
+            ['relu_0', 'bias']
         """
-        parameters, results = clone.copy_between(list(map(self._resolve, inputs)), list(map(self._resolve, outputs)))
+        parameters, results = extraction.copy_between(self, inputs, outputs)
         part = type(self)(parameters, results)
         part._set_header(self._header()._replace(saves_shapes=False, redeclared=True))
         return part

@@ -27,6 +27,7 @@ from opgraph.graph.inference.rules import infer_op
 from opgraph.graph.inference.session import NodeResult, Session, Strength
 from opgraph.graph.input_dtypes import InputDescription, PythonNumbers, check_dtypes, dtypes_for_numbers
 from opgraph.graph.leaves import Constant, Parameter, Sizes, constant_op
+from opgraph.graph.metadata import Metadata, checked_metadata, metadata_of
 from opgraph.graph.names import Namer
 from opgraph.graph.op import Op, TypeInfo
 from opgraph.graph.traversal import LEAF_INDEX, ancestors, cycle_error, topological_sort, users_of
@@ -79,6 +80,7 @@ class Node:
         "__weakref__",
         "_arity",
         "_detached_types",
+        "_metadata",
         "_op",
         "_operands",
         "_order_index",
@@ -101,6 +103,7 @@ class Node:
     _owner: Graph | None
     _order_index: int  # Within the owner, this exceeds the index of every node upstream.
     _detached_types: _DetachedTypes | None
+    _metadata: Metadata | None  # While this is None, the metadata is that in `source`, if any.
     # How often `Graph.replace` had replaced each operand when the node took it; operands with none are left out.
     # On adoption the node follows only later replacements. None means that it follows none.
     _replacement_counts: tuple[tuple[Value, int], ...] | None
@@ -135,7 +138,7 @@ class Node:
         self._operands = inputs
         self._arity = len(inputs)
         self._order_index = LEAF_INDEX
-        self._owner = self._detached_types = self._replacement_counts = self.source = None
+        self._owner = self._detached_types = self._replacement_counts = self._metadata = self.source = None
         if output_count == 1:
             self.outputs = (Value(self, 0),)
         else:
@@ -190,6 +193,31 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         """The op's attributes by name. For those that a file gives an unknown op, see `Op.undeclared_attributes`."""
         return {attribute.name: value for attribute, value in collect_attributes(self)}
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The node's own keys and values, which are saved with it. Change them in place, or assign a dict.
+
+        Copies of the node have them too, and so do the nodes by which a pass or a conversion replaces it.
+
+        Raises:
+            UsageError: If a key or a value that is set is not text.
+
+        Example:
+            >>> x = og.parameter("x", "float32", [3])
+            >>> y = ops.Relu()(x)
+            >>> y.node.metadata["device"] = "npu"
+            >>> og.load(og.to_onnx(og.Graph([x], [y]))).nodes[0].metadata
+            {'device': 'npu'}
+        """
+        if self._metadata is None:
+            self._metadata = Metadata(metadata_of(self))
+        return self._metadata
+
+    @metadata.setter
+    def metadata(self, entries: Mapping[str, str]) -> None:
+        if self._metadata is None or entries is not self._metadata:  # `|=` assigns the dict that it has changed.
+            self._metadata = checked_metadata(entries)
 
     @property
     def type_info(self) -> TypeInfo:
@@ -486,7 +514,8 @@ class Node:
         if self._owner is not None:  # The graph is pickled whole, and the node is found in it by position.
             return _restore_owned_node, (self._owner, self._owner._position_of(self))
         output_names = [value._name for value in self.outputs]
-        return _restore_detached_node, (type(self), self._op, self._operands, self._arity, self.name, output_names)
+        fields = self._op, self._operands, self._arity, self.name, output_names, dict(metadata_of(self))
+        return _restore_detached_node, (type(self), *fields)
 
     def __str__(self) -> str:
         if self.name:
@@ -526,12 +555,20 @@ def _restore_owned_node(graph: Graph, position: int) -> Node:
 
 
 def _restore_detached_node(
-    node_class: type[Node], op: Op, operands: list[Value | None], arity: int, name: str, output_names: list[str]
+    node_class: type[Node],
+    op: Op,
+    operands: list[Value | None],
+    arity: int,
+    name: str,
+    output_names: list[str],
+    metadata: dict[str, str],
 ) -> Node:
     node = raw_node(Op(), [], len(output_names), name, node_class)
     node._assign(node._with_own_subgraphs(op), operands[:arity], operands[arity:])
     for value, output_name in zip(node.outputs, output_names):
         value._name = output_name
+    if metadata:
+        node._metadata = Metadata(metadata)
     return node
 
 

@@ -113,8 +113,8 @@ def _copy_body(body: Graph, arguments: Sequence[Value]) -> list[Value]:
 def _replace_call(call: Node, body: Graph, results: Sequence[Value]) -> None:
     """Replace a call by `results`, the outputs of a copy of its body.
 
-    The last copied node takes the call's name if it has none. A copied node that was read from a file keeps its own
-    metadata, and any other inherits the call's.
+    The last copied node takes the call's name if it has none. Each copied node keeps its own metadata, and inherits
+    the call's other entries.
     """
     model = call.graph
     assert model is not None

@@ -92,3 +92,15 @@ def test_simplify_keeps_shapes_on_request(run):
     shaped = {info.name for info in (*graph.value_info, *graph.output) if info.type.tensor_type.shape.dim}
     assert shaped >= {name for node in graph.node for name in node.output}
     assert og.compare(og.load("unet.onnx"), og.load("shaped.onnx"))
+
+
+def test_cut_reaches_into_a_branch(run):
+    text = """(float[2] x, bool c) => (float[2] y) { y = If(c) <
+        then_branch = t () => (float[2] out) { inner = Neg(x) out = Exp(inner) },
+        else_branch = e () => (float[2] out) { out = Abs(x) }> }"""
+    onnx.save(parse(text), "if.onnx")
+    x = np.float32([1, -2])
+    assert "--value" in run("cut if.onnx o.onnx --to out", status=2)
+    for options, expected in ("inner", -x), ("out --value c=true", np.exp(-x)), ("out --value c=false", abs(x)):
+        run(f"cut if.onnx o.onnx --to {options}")
+        assert_same(run_ort(onnx.load("o.onnx"), {"x": x}), [expected])

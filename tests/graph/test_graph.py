@@ -49,8 +49,7 @@ def test_replace_clone_and_extract():
     assert [node.op.name for node, _ in hidden.uses] == ["Neg"]
     part = clone.extract(["hidden"], ["y"])
     assert part.inputs[0].shape == ["N", 3] and og.evaluate(part, {"hidden": ROW})["y"].tolist() == [[1, 1]]
-    with pytest.raises(errors.GraphError, match="also need 'x'"):
-        clone.extract([], ["y"])
+    assert [value.name for value in clone.extract([], ["y"]).inputs] == ["x"]
 
 
 def test_captures_are_uses():

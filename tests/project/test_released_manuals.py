@@ -89,7 +89,9 @@ def is_compatible(old, new):
     if not (old.startswith("(") and new.startswith("(")):
         return old == new
     before, after = parameters(old), parameters(new)
-    return after[: len(before)] == before and all("=" in added or "*" in added for added in after[len(before) :])
+    # A parameter may gain a default.
+    kept = [now if "=" in then else now.partition("=")[0] for then, now in zip(before, after)]
+    return kept == before and all("=" in added or "*" in added for added in after[len(before) :])
 
 
 def test_the_names_that_released_manuals_show_are_unchanged():
@@ -103,6 +105,7 @@ def test_the_names_that_released_manuals_show_are_unchanged():
     [
         ("(a, b=(1, 2))", True),
         ("(a, b=(1, 2), *, c=0)", True),
+        ("(a=0, b=(1, 2))", True),
         ("(a, b=(1, 2), c)", False),
         ("(a, b=(1, 3))", False),
         ("(a, c=0, b=(1, 2))", False),

@@ -4,7 +4,6 @@ The `--from` tensors become inputs and the `--to` tensors the outputs. `Graph.ex
 """
 
 import re
-from collections import Counter
 from collections.abc import Container
 from typing import Annotated
 
@@ -19,7 +18,6 @@ from opgraph.errors import GraphError, UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
-from opgraph.graph.traversal import nodes_between
 from opgraph.types import ElementType
 from opgraph.types.value_types import inner_tensor_type
 
@@ -49,7 +47,7 @@ def cut(
         graph.infer()
         part = graph
         if starts or ends:
-            part = _extract_part(graph, _find_tensors(graph, starts or []), _find_tensors(graph, ends or []))
+            part = _extract_part(graph, starts or [], ends or [])
         _rename_tensors(part, renames or [])
         require_runnable(part, loading)
     formats.save(part, target, opset=opset)
@@ -68,36 +66,15 @@ def _tensor_names(graph: Graph) -> set[str]:
     return names
 
 
-def _find_tensors(graph: Graph, names: list[str]) -> list[Value]:
-    """Return the tensors that these names refer to, without repeats.
-
-    Model viewers show the names of nodes more than those of tensors. So the name of a node with one output stands for
-    that output, unless a tensor or another such node has the same name.
-    """
-    tensor_names = _tensor_names(graph)
-    nodes = [node for node in graph.nodes if node.name and node.name not in tensor_names and len(node.outputs) == 1]
-    name_counts = Counter(node.name for node in nodes)
-    by_node_name = {node.name: node.outputs[0] for node in nodes if name_counts[node.name] == 1}
-    values = [by_node_name[name] if name in by_node_name else graph.value(name) for name in names]
-    for value in values:
-        if value.node.graph is not graph:
-            raise UsageError(f"{value.name!r} lies in a branch or a loop's body, which cannot be cut; try --value")
-    return list(dict.fromkeys(values))
-
-
-def _extract_part(graph: Graph, starts: list[Value], ends: list[Value]) -> Graph:
-    """Return a graph that computes `ends`, by default the outputs, from `starts` and the inputs that it still needs."""
-    ends = ends or list(graph.outputs)
-    needed: set[Value | None] = set(ends)
-    for node in nodes_between(starts, ends):
-        needed.update(node.operands)
-    for value in starts:
-        if value not in needed:
+def _extract_part(graph: Graph, starts: list[str], ends: list[str]) -> Graph:
+    """Return the part between the `--from` and the `--to` tensors, if a file can declare its inputs."""
+    part = graph.extract(starts, ends)
+    for value in part.inputs:
+        if not value.is_used:
             raise UsageError(f"--from {value.name}: no output needs it, or another --from stands in the way")
-        if inner_tensor_type(value.type).dtype is ElementType.DYNAMIC:
-            raise UsageError(f"--from {value.name}: its element type is not known, so it cannot be an input")
-    remaining_inputs = [value for value in graph.inputs if value in needed and value not in starts]
-    return graph.extract([*starts, *remaining_inputs], ends)
+        if starts and inner_tensor_type(value.type).dtype is ElementType.DYNAMIC:
+            raise UsageError(f"the element type of {value.name!r} is not known, so it cannot be an input")
+    return part
 
 
 def _rename_tensors(graph: Graph, texts: list[str]) -> None:

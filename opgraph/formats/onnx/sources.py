@@ -5,16 +5,26 @@ what has been edited, and copies the rest from the original messages, so that sa
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    StringStringEntryProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
 from opgraph.formats.onnx.value_types import FORMULAS_KEY
 from opgraph.graph import Graph, Op
+from opgraph.graph.leaves import Constant
 
 # The key under which PyTorch's exporter lists the modules that a node lies in.
 _TORCH_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
@@ -39,6 +49,10 @@ class NodeSource(NamedTuple):
     opset: int
     """The version of the standard domain in the graph that the node was read from."""
 
+    def metadata(self) -> dict[str, str]:
+        """Return the node's metadata."""
+        return decode_metadata(self.proto.metadata_props)
+
     def scope(self) -> str:
         """Return the dotted name of the PyTorch module that the node lies in, or "" if the file does not say.
 
@@ -59,6 +73,15 @@ class InitializerSource(NamedTuple):
     """The Constant or Parameter op as it was read."""
     position: int
     """The place of its tensor among the file's initializers, or -1 for an input that has no default."""
+    info: ValueInfoProto | None = None
+    """The declaration of an input."""
+
+    def metadata(self) -> dict[str, str]:
+        """Return the metadata of the input's declaration, or else of the initializer's tensor."""
+        proto = self.op.value.source if isinstance(self.op, Constant) else self.info
+        if isinstance(proto, SparseTensorProto):
+            proto = proto.values
+        return decode_metadata(proto.metadata_props) if isinstance(proto, TensorProto | ValueInfoProto) else {}
 
 
 class GraphSource(NamedTuple):
@@ -104,6 +127,11 @@ def read_metadata(model: ModelProto) -> dict[str, str]:
     """Return the model's metadata, without the entry in which opgraph itself lists the labels that are formulas."""
     entries = (entry for entry in model.metadata_props if entry.key != FORMULAS_KEY)
     return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
+
+
+def decode_metadata(entries: Sequence[StringStringEntryProto]) -> dict[str, str]:
+    """Return the `metadata_props` of a message as a dict."""
+    return {decode_text(entry.key): decode_text(entry.value) for entry in entries} if entries else {}
 
 
 def decode_text(field: str | bytes) -> str:

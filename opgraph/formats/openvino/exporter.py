@@ -33,10 +33,19 @@ from opgraph.formats.openvino.model_info import (
     write_inputs_with_defaults,
     write_metadata,
 )
-from opgraph.formats.openvino.sources import LayerSource, NetSource, PortSource, UnknownLayer, constant_data_elements
+from opgraph.formats.openvino.sources import (
+    USER_DATA_TAG,
+    LayerSource,
+    NetSource,
+    PortSource,
+    UnknownLayer,
+    constant_data_elements,
+    user_data_entries,
+)
 from opgraph.formats.openvino.target import OpenVinoTarget
 from opgraph.formats.weights import WeightLayout, save_with_side_files
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.metadata import has_edited_metadata, metadata_of
 from opgraph.graph.names import Namer
 from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import nodes_between
@@ -83,9 +92,7 @@ def write_ir(graph: Graph, path: Path, weight_paths: Sequence[Path]) -> None:
         for data, offset in weights.offsets:
             data.set("offset", str(start + offset))
         text = tostring(net, "unicode")
-        illegal = _ILLEGAL_XML_CHARACTER.search(text)
-        if illegal:
-            raise FormatError(f"a name or the metadata holds the character {illegal[0]!r}, which XML cannot")
+        _check_characters(text)
         return f'<?xml version="1.0"?>\n{text}\n'.encode()
 
     save_with_side_files(path, weight_paths, weights.layout, render)
@@ -279,6 +286,10 @@ class _NetWriter:
         layer = fromstring(payload.xml)
         layer.attrib.update(id=str(len(self._layers)), name=self._unique_layer_name(node.name))
         self._layers.append(layer)
+        if has_edited_metadata(node):
+            for outdated in layer.findall("rt_info"):
+                layer.remove(outdated)
+            _append_xml(layer, _rt_info(node))
         for data, tensor in zip(constant_data_elements(layer), payload.tensors):
             self._weights.store(data, tensor)
         for value, port in zip(node.inputs, layer.iterfind("input/port")):
@@ -409,8 +420,26 @@ def _append_xml(parent: Element, xml: bytes) -> None:
 
 
 def _rt_info(node: Node) -> bytes:
-    """Return the metadata element of the layer that the node was read from, or empty bytes."""
-    return node.source.rt_info if isinstance(node.source, LayerSource) else b""
+    """Return an `<rt_info>` with the node's metadata and all else that its layer had there, or empty bytes."""
+    is_from_ir = isinstance(node.source, LayerSource)
+    as_read = node.source.rt_info if isinstance(node.source, LayerSource) else b""
+    if not (has_edited_metadata(node) if is_from_ir else metadata_of(node)):
+        return as_read
+    rt_info = fromstring(as_read) if as_read else Element("rt_info")
+    for outdated in user_data_entries(rt_info):
+        rt_info.remove(outdated)
+    for key, value in metadata_of(node).items():
+        _check_characters(key + value)
+        # OpenVINO writes an empty version too, as its older releases refuse an entry without one.
+        SubElement(rt_info, USER_DATA_TAG, name=key, value=value, version="")
+    return tostring(rt_info) if len(rt_info) else b""
+
+
+def _check_characters(text: str) -> None:
+    """Raise if the text has a character that XML cannot hold, even when it is escaped."""
+    illegal = _ILLEGAL_XML_CHARACTER.search(text)
+    if illegal:
+        raise FormatError(f"a name or the metadata holds the character {illegal[0]!r}, which XML cannot")
 
 
 def _is_copy(node: Node) -> bool:

@@ -15,6 +15,8 @@ from defusedxml import ElementTree
 from opgraph.ops import Opaque
 from opgraph.types import Tensor
 
+USER_DATA_TAG = "user_data"
+
 
 class NetSource(NamedTuple):
     """A graph's `source`: what is kept of the file's root element `<net>`.
@@ -56,10 +58,22 @@ class LayerSource(NamedTuple):
     """A node's `source`: what is kept of its layer. Its presence tells the exporter that the node was read from IR.
 
     Attributes:
-        rt_info: The layer's metadata.
+        rt_info: The layer's metadata: OpenVINO's own attributes, and the entries that are the node's metadata.
     """
 
     rt_info: bytes
+
+    def metadata(self) -> dict[str, str]:
+        """Return the node's metadata."""
+        if USER_DATA_TAG.encode() not in self.rt_info:
+            return {}
+        entries = user_data_entries(ElementTree.fromstring(self.rt_info))
+        return {entry.attrib["name"]: entry.attrib["value"] for entry in entries}
+
+
+def user_data_entries(rt_info: Element) -> list[Element]:
+    """Return the entries of a layer's `<rt_info>` in which OpenVINO keeps a user's text under a name."""
+    return rt_info.findall(f"{USER_DATA_TAG}[@name][@value]")
 
 
 class UnknownLayer(NamedTuple):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.mutation import Replacement, has_interface_name, rewire
+from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import Node
 from opgraph.graph.op import Op
 from opgraph.graph.traversal import ancestors
@@ -20,7 +21,7 @@ from opgraph.graph.value import Value, have_clashing_annotations, propagate_anno
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
 
-_MAX_INHERITED_SOURCES = 8  # This keeps the metadata from growing with each rewrite of a rewrite.
+_MAX_INHERITED_SOURCES = 8  # This keeps the sources from growing with each rewrite of a rewrite.
 
 
 class InheritedSources(NamedTuple):
@@ -30,7 +31,7 @@ class InheritedSources(NamedTuple):
 
 
 def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
-    """Give the nodes that a rewrite has built the name and the file metadata of the nodes that they will replace.
+    """Give the nodes that a rewrite has built the name, metadata and sources of the nodes that they will replace.
 
     Args:
         olds: The nodes to be replaced. The first is the one whose outputs `news` replace, and it gives up its name.
@@ -50,6 +51,8 @@ def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
     if not feeds_new_nodes and not has_other_uses and not new_roots[0].name:
         new_roots[0].name = old_root.name
 
+    heirs = [node for node in new_nodes if node._operands]  # Nodes without operands, such as constants, get nothing.
+    inherit_metadata(olds, heirs)
     sources_by_id = {}  # Sources need not be hashable.
     for node in olds:
         sources = node.source.sources if isinstance(node.source, InheritedSources) else (node.source,)
@@ -58,8 +61,8 @@ def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
                 sources_by_id[id(source)] = source
     if sources_by_id:
         inherited = InheritedSources(tuple(sources_by_id.values())[:_MAX_INHERITED_SOURCES])
-        for node in new_nodes:
-            if node.source is None and node._operands:  # Nodes without operands, such as constants, get none.
+        for node in heirs:
+            if node.source is None:
                 node.source = inherited
 
 

@@ -39,6 +39,7 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
+from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import as_value
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.traversal import nodes_between
@@ -199,6 +200,7 @@ class Batcher(Transformer[MaybeBatched]):
             value.name = old.name
             if old.index == 0:
                 value.node.name = value.node.name or old.node.name
+                inherit_metadata([old.node], [value.node])
 
         old_dims = old.shape.known_dims or ()
         new_dims = value.tensor_type.known_dims or ()

@@ -275,7 +275,7 @@ class GraphReader:
             if default is not None and isinstance(input_type, TensorType) and input_type.known_dims is None:
                 input_type = default.type.like()
             node = raw_node(Parameter(type=input_type, default=default), [])
-            node.source = InitializerSource(node.op, positions.get(info.name, -1))
+            node.source = InitializerSource(node.op, positions.get(info.name, -1), info)
             scope.define(info.name, node.outputs[0])
             inputs.append(node.outputs[0])
 

@@ -21,6 +21,7 @@ from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSource, decode_text
 from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
 from opgraph.formats.onnx.writing.hidden_shapes import values_with_hidden_shapes
+from opgraph.formats.onnx.writing.node_metadata import write_node_metadata
 from opgraph.graph import Graph, Value
 from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.leaves import Constant
@@ -65,6 +66,8 @@ class DeclarationWriter:
             name = self.name_of(value)
             old = _find_old_declaration(value, name, source.input, positions)
             _declare(proto.input, name, old, self._input_type(value, old), annotations_of(value).info)
+            if value.tensor is None:
+                write_node_metadata(value.node, proto.input[-1])
 
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """Return the type to declare for an input, or None if the file's declaration `old` stays."""

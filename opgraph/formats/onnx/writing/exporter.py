@@ -15,7 +15,7 @@ import math
 from operator import attrgetter
 
 from google.protobuf.message import Message
-from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper
 
 from opgraph import __version__
 from opgraph.errors import FormatError, OpgraphError
@@ -33,11 +33,13 @@ from opgraph.formats.onnx.tensors import TensorWriter
 from opgraph.formats.onnx.value_types import PRODUCER, mark_formulas
 from opgraph.formats.onnx.writing.declarations import DeclarationWriter
 from opgraph.formats.onnx.writing.node_exporter import NodeWriter, ValueNames
+from opgraph.formats.onnx.writing.node_metadata import NODE_METADATA_IR_VERSION, has_new_metadata, write_node_metadata
 from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.interface import is_redeclared
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.leaves import Parameter
+from opgraph.graph.metadata import has_edited_metadata
 from opgraph.graph.names import Namer
 from opgraph.graph.node import parameter_op
 from opgraph.graph.op import CUSTOM_OPS
@@ -105,6 +107,8 @@ def _can_copy_source(graph: Graph) -> bool:
         return False
     if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
         return False
+    if any(map(has_edited_metadata, (*(value.node for value in graph.inputs), *graph.nodes))):
+        return False
     return graph.opsets == read_opsets(source.model.opset_import) and all(map(_has_original_name, graph.nodes))
 
 
@@ -155,6 +159,8 @@ def _build_model(
         model.ir_version = needed_ir_version if may_lower else max(model.ir_version, needed_ir_version)
     if model.ir_version < 4 and opset < 9 and _needs_subgraph_initializers(graph):
         model.ir_version = 4
+    if model.ir_version < NODE_METADATA_IR_VERSION and has_new_metadata(graph, source):
+        model.ir_version = NODE_METADATA_IR_VERSION
 
     writer = _GraphWriter(graph, opset, model.ir_version, tensors)
     writer.write(graph, model.graph, outer_names={}, visible_names=set())
@@ -346,12 +352,15 @@ class _GraphWriter:
                 is_unchanged &= self.node_writer.write(node, proto, names, write_subgraph)
             except OpgraphError as error:
                 raise node.attach_location(error) from None
+            write_node_metadata(node, proto.node[-1])
         if not is_unchanged:
             _make_node_names_unique(proto)
 
         initializers.sort(key=lambda entry: _position_in_file(entry[0].node))
         for value, tensor in initializers:
-            self._write_initializer(tensor, names[value], proto)
+            initializer = self._write_initializer(tensor, names[value], proto)
+            if value.tensor is not None:  # The metadata of an input goes with its declaration.
+                write_node_metadata(value.node, initializer)
         self._write_quantization(graph, proto, names, taken_names)
 
         output_names = _name_outputs(graph, proto, names, taken_names)
@@ -378,14 +387,16 @@ class _GraphWriter:
             if tensor is not None and _may_be_shape_operand(value, tensor):
                 self._tensors.keep_inline(tensor)
 
-    def _write_initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> None:
+    def _write_initializer(self, tensor: Tensor, name: str, proto: GraphProto) -> TensorProto:
+        """Add an initializer, and return its message, or for a sparse one that of its values."""
         if isinstance(tensor.source, SparseTensorProto):
             proto.sparse_initializer.append(tensor.source)
-            proto.sparse_initializer[-1].values.name = name
+            initializer = proto.sparse_initializer[-1].values
         else:
             initializer = proto.initializer.add()
             self._tensors.write(tensor, initializer)
-            initializer.name = name
+        initializer.name = name
+        return initializer
 
     def _write_quantization(self, graph: Graph, proto: GraphProto, names: ValueNames, taken_names: set[str]) -> None:
         """Write the quantization annotations, and any scale or zero point of theirs that the graph does not hold."""

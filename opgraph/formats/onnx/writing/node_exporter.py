@@ -158,7 +158,7 @@ class NodeWriter:
         if not isinstance(source, NodeSource):
             proto = graph.node.add()
             if isinstance(source, InheritedSources):
-                _inherit_metadata(proto, source)
+                _inherit_doc_string(proto, source)
             self._write_new_op(node, proto, names, write_subgraph)
             _write_name_and_outputs(proto, node, outputs)
             return False
@@ -317,11 +317,9 @@ class NodeWriter:
         return True
 
 
-def _inherit_metadata(proto: NodeProto, inherited: InheritedSources) -> None:
-    """Copy the metadata and doc string of the nodes that a rewrite has replaced. Where they differ, the first wins."""
+def _inherit_doc_string(proto: NodeProto, inherited: InheritedSources) -> None:
+    """Copy the first doc string among the nodes that a rewrite has replaced."""
     originals = [source.proto for source in inherited.sources if isinstance(source, NodeSource)]
-    entries = {entry.key: entry for original in reversed(originals) for entry in original.metadata_props}
-    proto.metadata_props.extend(entries.values())
     for original in originals:
         if original.doc_string:
             proto.doc_string = decode_text(original.doc_string)
