@@ -25,7 +25,7 @@ if _typing.TYPE_CHECKING:
     from opgraph import analysis, builders, comparison, dims, formats, nn, ops, passes, transforms
     from opgraph.analysis import cost, explain, receptive_field, valid_sizes
     from opgraph.comparison import compare
-    from opgraph.dims import Condition, Dim, dim, interval, symbol
+    from opgraph.dims import Condition, Dim, condition, dim, interval, symbol
     from opgraph.formats import draw, load, save, to_onnx
     from opgraph.graph import (
         AttributeVisitor,
@@ -84,6 +84,7 @@ __all__ = [
     "builders",
     "compare",
     "comparison",
+    "condition",
     "constant",
     "cost",
     "dim",
@@ -118,7 +119,7 @@ _NAMES_BY_SUBPACKAGE = {
     "analysis": ("cost", "explain", "receptive_field", "valid_sizes"),
     "builders": (),
     "comparison": ("compare",),
-    "dims": ("Condition", "Dim", "dim", "interval", "symbol"),
+    "dims": ("Condition", "Dim", "condition", "dim", "interval", "symbol"),
     "formats": ("draw", "load", "save", "to_onnx"),
     "graph": (
         *("AttributeVisitor", "Context", "Graph", "Link", "Node", "Op", "Operand", "Reach", "Value"),

@@ -19,6 +19,7 @@ The modules, each of which imports only from those listed before it:
 - `equality`: what `==` on dims means inside a custom shape rule.
 - `expr`: `Dim`, the atoms that have dims as operands, and the arithmetic.
 - `conditions`: `Condition` and its normal form.
+- `condition_parser`: conditions from text and from sympy.
 - `solver`: the exact set of sizes at which a condition in one symbol holds.
 - `search`: concrete sizes that satisfy some conditions.
 - `prover` and `periodicity`: reasoning from bounds, and from remainders.
@@ -29,6 +30,7 @@ The modules, each of which imports only from those listed before it:
 - `magnitude`, `ratio` and `codegen`: how large a dim can get, sizes that pass through floats, and dims as Python or C.
 """
 
+from opgraph.dims.condition_parser import condition
 from opgraph.dims.conditions import Condition, at_least, divisible, equal
 from opgraph.dims.expr import Dim, broadcast, interval, maximum, minimum, symbol
 from opgraph.dims.facts import prove
@@ -39,6 +41,7 @@ __all__ = [
     "Dim",
     "at_least",
     "broadcast",
+    "condition",
     "dim",
     "divisible",
     "equal",
