@@ -23,6 +23,7 @@ from opgraph.analysis.sizes.valid import ValidSizes, exact_solution, symbols_by_
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
 from opgraph.dims.codegen import CodeWriter
+from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.conditions import FALSE, conjuncts
 from opgraph.dims.expr import product
 from opgraph.dims.facts import NO_FACTS, Facts
@@ -113,7 +114,7 @@ class _Function(NamedTuple):
     comments: list[str]
 
 
-def shape_code(graph: Graph, language: str) -> str:
+def shape_code(graph: Graph, language: str, where: ConditionLike | None = None) -> str:
     """Return the source of a function `output_shapes`, which checks the input sizes and gives the output shapes.
 
     It takes one integer for each symbolic dim of the inputs. In Python it returns a dict of shapes, and raises
@@ -122,9 +123,10 @@ def shape_code(graph: Graph, language: str) -> str:
     Args:
         graph: The model.
         language: `"python"` or `"c"`.
+        where: A further condition that valid sizes must meet, as for `valid_sizes`.
 
     Raises:
-        UsageError: If the language is neither of those.
+        UsageError: If the language is neither of those, or `valid_sizes` refuses the condition.
 
     Example:
         >>> x = og.parameter("x", "float32", [1, 3, "L"])
@@ -136,8 +138,8 @@ def shape_code(graph: Graph, language: str) -> str:
     """
     if language not in ("python", "c"):
         raise UsageError(f"the language must be python or c, found {language!r}")
+    valid = ValidSizes(graph, where)
     graph = with_named_dims(graph)
-    valid = ValidSizes(graph)
     # Headers and compilers define macros of all sorts of names, so in C every name from the model gets a prefix.
     prefix = "dim_" if language == "c" else ""
     taken_names = set(_RESERVED_NAMES)
@@ -186,7 +188,7 @@ def _write_checks(valid: ValidSizes, writer: CodeWriter) -> dict[str, str]:
 def _conditions_to_check(valid: ValidSizes) -> list[Condition]:
     """Return the model's conditions on the input sizes, simplest first, without those that the earlier ones imply."""
     solution = exact_solution(valid)
-    if solution.is_empty:
+    if valid.is_empty:
         return [FALSE]
     # The few constraints that decide each symbol's own set of sizes come first, as they imply most of the others.
     constraints = [constraint for symbol in solution.sets for constraint in solution.sources_of(symbol)]

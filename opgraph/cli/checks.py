@@ -15,9 +15,12 @@ from pathlib import Path
 
 from opgraph.analysis import valid_sizes
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.output import warn
 from opgraph.comparison import Comparison, Difference, Trial
 from opgraph.comparison.inputs.repeated_labels import repeated_labels
+from opgraph.dims.conditions import all_of
 from opgraph.errors import EvaluationError, InputTypeError, ShapeError, UsageError
+from opgraph.formats import save
 from opgraph.formats.side_files import is_same_file, side_files_of
 from opgraph.graph import Graph
 
@@ -83,6 +86,13 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
         raise ShapeError("no input sizes meet all that its nodes require").add_location(refusal)
 
 
+def save_model(graph: Graph, target: Path, opset: int | None) -> None:
+    """Save a model, and point out any conditions that it assumes, since a runtime will not enforce them."""
+    save(graph, target, opset=opset)
+    if graph.assumed:
+        warn(f"{target} assumes {all_of(graph.assumed)}; its metadata says so, but other runtimes do not check that")
+
+
 def require_same(comparison: Comparison, context: str, remedy: str) -> None:
     """Raise an EvaluationError unless the comparison for `--check` has shown that two models agree.
 
@@ -111,6 +121,7 @@ def labels_stated_by_user(graph: Graph, loading: LoadOptions) -> list[str]:
     right_sides = [text.rpartition("=")[2] for text in loading.inputs or ()]
     for text in loading.sets or ():
         right_sides += re.findall(r"=([^=,]*)", text)
+        right_sides += re.findall(r"(\w+)\s*==", text)  # Either side of `H == W` may be the symbol that stays.
     words = set(re.findall(r"\w+", " ".join(right_sides)))
     return [label for label in repeated_labels(graph) if label in words]
 

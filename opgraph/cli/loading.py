@@ -4,10 +4,13 @@ The commands differ in what they do with `--set H=224`. Most put the number into
 where they had the symbol H. `sizes`, `field` and `draw` keep the symbol, and take the number separately, so that they
 can say why a size fails or how to tile it. `--set` may also name a data-dependent size, such as `nonzero_0` for the
 number of results of a NonZero. That cannot be put into a model, so only a report can use it.
+
+`--set` also takes a condition, such as `H % 4 == 0`, which every command has the model assume.
 """
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -18,12 +21,15 @@ import typer
 from opgraph.analysis.sizes.requirements import data_dependent_symbols
 from opgraph.cli.plugins import import_custom_ops
 from opgraph.comparison.model_pair import pair_values
-from opgraph.dims import Dim
+from opgraph.dims import Condition, Dim, condition
+from opgraph.dims.conditions import all_of
 from opgraph.errors import FormatError, UsageError, unknown_name_error
 from opgraph.formats import load
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
-from opgraph.graph.editing.interface import name_anonymous_dims
+from opgraph.graph.assumed import on_input_symbols, restate
+from opgraph.graph.editing.assuming import assume_condition
+from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.node import parameter_op
 from opgraph.types import ElementType, PartialShape
 from opgraph.types.value_types import inner_tensor_type
@@ -31,12 +37,14 @@ from opgraph.types.value_types import inner_tensor_type
 _INPUT = typer.Option(
     "--input", metavar="NAME=N,3,H,W", help="Declare an input's shape. With one input, NAME= may be left out."
 )
-_SET = typer.Option("--set", metavar="H=224", help="Give a symbol a value, or bounds such as 1..8.")
+_SET = typer.Option("--set", metavar="H=224", help='Give a symbol a value or bounds (1..8), or assume "H % 4 == 0".')
 _VALUE = typer.Option(
     "--value", metavar="NAME=VALUE", help="Turn an input into a constant: true, 16000, [1, 2] or a .npy file."
 )
 _OVERHANG = typer.Option("--overhang", help="Let a pooling window overhang a short input, as ONNX Runtime does.")
 _OPS = typer.Option("--ops", metavar="FILE.py", help="Run a Python file that defines custom ops.")
+
+_COMPARISON = re.compile(r"[<>]|[=!]=|\bin\s*[([{]")
 
 
 class LoadedModel(NamedTuple):
@@ -71,23 +79,21 @@ class LoadOptions:
         `--set` is given, since it may use those names.
         """
         graph = self._load_without_sets(path, name_dims or bool(self.sets))
-        assignments = self._parse_sets(graph)
+        assignments, conditions = self._parse_sets(graph)
         input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
-        if input_sizes:
-            graph.assume(input_sizes)
+        _assume(graph, input_sizes, conditions, keep_symbols=False)
         return LoadedModel(graph, _read_data_sizes(graph, assignments, path))
 
     def load_symbolic(self, path: Path) -> LoadedModel:
         """Load a model with its symbols kept, and return it with the numbers that `--set` gives them.
 
-        Bounds and formulas from `--set` are still put into the model.
+        Bounds, formulas and conditions from `--set` are still put into the model.
         """
         graph = self._load_without_sets(path, name_dims=True)
-        assignments = self._parse_sets(graph)
+        assignments, conditions = self._parse_sets(graph)
         input_sizes = {name: assignments.pop(name) for name in list(assignments) if name in graph.symbols}
         formulas = {name: dim for name, dim in input_sizes.items() if not dim.is_static}
-        if formulas:
-            graph.assume(formulas)
+        _assume(graph, formulas, conditions, keep_symbols=True)
         numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
         return LoadedModel(graph, numbers | _read_data_sizes(graph, assignments, path))
 
@@ -124,23 +130,54 @@ class LoadOptions:
             name_anonymous_dims(graph)
         return graph
 
-    def _parse_sets(self, graph: Graph) -> dict[str, Dim]:
-        """Return the dim that `--set` gives each symbol: a number, bounds, or a formula of the graph's symbols."""
-        texts = []
-        for option in self.sets or ():
-            # A comma separates assignments only before `NAME=`, so `H=max(W,8),N=1` splits in two.
-            texts += re.split(r",(?=[^=,()]+=)", option)
-        assignments = {}
-        for text in texts:
+    def _parse_sets(self, graph: Graph) -> tuple[dict[str, Dim], list[Condition]]:
+        """Return the dim that `--set` gives each symbol (a number, bounds or a formula), and the conditions."""
+        assignments, conditions = {}, []
+        for text in (text for option in self.sets or () for text in _split_set(option, graph.symbols)):
+            if _is_condition(text, graph.symbols):
+                try:
+                    conditions.append(on_input_symbols(condition(text), input_symbols(graph)))
+                except UsageError as error:
+                    raise UsageError(f"--set {text}: {error}") from None
+                continue
             name, separator, size = (part.strip() for part in text.rpartition("="))
             if not separator or not size:
-                raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224")
+                raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224, or a condition such as H>=32")
             # The size is parsed as a shape of one dim, in which -1 would pass for "unknown".
             dims = PartialShape(size)
             if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= set(graph.symbols):
                 raise UsageError(f"--set {text}: expected a size, bounds such as 1..8, or a formula of other symbols")
             assignments[name] = dims[0]
-        return assignments
+        return assignments, conditions
+
+
+def _is_condition(text: str, symbols: Collection[str]) -> bool:
+    """Return whether a part of `--set` is a condition. It is not if it gives a value to a symbol, however named."""
+    return _COMPARISON.search(text) is not None and text.rpartition("=")[0].strip() not in symbols
+
+
+def _split_set(option: str, symbols: Collection[str]) -> list[str]:
+    """Return the assignments and conditions that commas separate in the text of one `--set`."""
+    # A comma separates assignments only before `NAME=`, so `H=max(W,8),N=1` splits in two.
+    texts = re.split(r",(?=[^=,()]+=)", option)
+    if not any(_is_condition(text, symbols) or _COMPARISON.search(text.rpartition("=")[2]) for text in texts):
+        return texts
+    texts, start, depth = [], 0, 0
+    for token in re.finditer(r"""'[^']*'|"[^"]*"|[][(){},]""", option):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if token[0] == "," and depth == 0:
+            texts.append(option[start : token.start()])
+            start = token.end()
+    return [*texts, option[start:]]
+
+
+def _assume(graph: Graph, sizes: dict[str, Dim], conditions: list[Condition], keep_symbols: bool) -> None:
+    """Put the assignments and the conditions of `--set` into a model. A condition may name an assigned symbol."""
+    if sizes:
+        graph.assume(sizes)
+    if conditions:
+        named = {name: size for name, size in sizes.items() if size.is_known}  # The others are only bounds.
+        assume_condition(graph, all_of(restate(conditions, named)), keep_symbols)
 
 
 def _parse_input_shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:

@@ -7,7 +7,7 @@ A *label* is the name that a model gives to a dim of an input, such as "N".
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.comparison.comparator import Comparator, TrialInput
@@ -17,8 +17,13 @@ from opgraph.comparison.model_pair import ModelPair, interface_differences, pair
 from opgraph.comparison.results import Comparison
 from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
 from opgraph.comparison.seeding import with_matching_seeds
+from opgraph.dims import Condition
+from opgraph.dims.conditions import all_of, declared_condition
 from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
+from opgraph.graph.assumed import assumed_facts, follow_axes, over_symbols
+from opgraph.graph.editing.assuming import assume_condition
+from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import ancestors
@@ -136,13 +141,15 @@ def _reject_unknown_ops(*graphs: Graph) -> None:
 def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
     """Return the first model, or a copy, restricted to the input sizes that the second is declared to take too.
 
-    If `a` takes `[N, 2]` and `b` takes `[4, 2]`, the result has `N` fixed at 4. It is None if no inputs suit both.
+    If `a` takes `[N, 2]` and `b` takes `[4, 2]`, the result has `N` fixed at 4. It also assumes what `b` does of its
+    sizes. It is None if no inputs suit both.
     """
     a = with_named_dims(a)
     pairs = pair_values(a.required_inputs, b.required_inputs)
     if len(pairs) < len(b.required_inputs):
         return None
     fixed_sizes: dict[str, int] = {}
+    axes = []  # Each is a dim of the second model, with that of the first.
     for x, y in pairs:
         x_type, y_type = parameter_op(x).type, parameter_op(y).type
         if type(x_type) is not type(y_type) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
@@ -150,16 +157,31 @@ def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
         if not (isinstance(x_type, TensorType) and x.shape and y.shape):
             continue  # There are no dims to compare.
         for x_dim, y_dim in zip(x.shape, y.shape):
+            axes.append((y_dim, x_dim))
             name = str(x_dim)
             is_bare_symbol = x_dim.symbols == {name}  # This holds for `N`, but not for `2*N` or `4`.
             if y_dim.is_static and is_bare_symbol:
                 fixed_size = fixed_sizes.setdefault(name, int(y_dim))
                 if fixed_size != y_dim:
                     return None  # One symbol would need two different sizes.
-    if fixed_sizes:
-        a = a.clone()
-        a.assume(fixed_sizes)
+    assumed_by_second = [*b.assumed, *map(declared_condition, input_symbols(b).values())]
+    try:
+        conditions = _unproved(a, follow_axes(assumed_by_second, axes))
+        if fixed_sizes or conditions:
+            a = a.clone()
+            assume_condition(a, all_of(conditions), keep_symbols=True)
+            a.assume(fixed_sizes)
+    except UsageError:
+        return None
     return a
+
+
+def _unproved(graph: Graph, conditions: Iterable[Condition]) -> list[Condition]:
+    """Return those of the conditions on a graph's symbols that it does not assume already."""
+    symbols = input_symbols(graph)
+    facts = assumed_facts(graph)
+    own_conditions = [part for part in conditions if part.symbols <= symbols.keys()]
+    return [part for part in own_conditions if not facts.decide(over_symbols(part, symbols))]
 
 
 def _locate_first_difference(comparator: Comparator) -> Difference | None:

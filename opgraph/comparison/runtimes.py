@@ -69,6 +69,7 @@ def _onnxruntime_runner(graph: Graph) -> Runner:
             raise unknown_name_error("input", name, input_types)
         checker = InputChecker()
         arrays = {name: checker.check_input(name, input_types[name], data) for name, data in feed.items()}
+        checker.check_assumed(graph.assumed)
         try:
             results = session.run(None, arrays)
         except Exception as error:

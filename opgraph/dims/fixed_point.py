@@ -126,6 +126,22 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
         has_empty_set = any(sizes.is_empty for sizes in self.sets.values())
         return has_empty_set or any(condition is FALSE for condition, _ in self.remaining)
 
+    def is_contradictory(self) -> bool:
+        """Do as `is_empty`, but also try to refute each remaining condition from the others, which takes longer."""
+        if self.is_empty:
+            return True
+        conditions = self.remaining_conditions
+        for candidate in conditions[-_MAX_PRUNED:]:
+            if equates_symbols(candidate) and candidate.variables <= self.sets.keys():
+                first, second = (self.sets[symbol] for symbol in candidate.variables)
+                common = first.intersect(second)
+                if common is not None and common.is_empty:
+                    return True
+            others = tuple(condition for condition in conditions[:_MAX_PRUNED] if condition is not candidate)
+            if Facts(self.sets.items(), others).decide(candidate) is False:
+                return True
+        return False
+
     @property
     def remaining_conditions(self) -> tuple[Condition, ...]:
         """The conditions of `remaining`, without their sources."""
@@ -194,6 +210,14 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
             facts = Facts(self.sets.items(), tuple(condition for condition, _ in others))
             if simplify_condition(facts, candidate) is TRUE:
                 self.remaining = others
+
+
+def equates_symbols(condition: Condition) -> bool:
+    """Return whether a condition says just that two symbols are equal."""
+    if condition.kind is not ConditionKind.EQ or len(condition.variables) != 2:
+        return False
+    terms = condition.dim.terms
+    return terms.keys() == {(symbol,) for symbol in condition.variables} and sorted(terms.values()) == [-1, 1]
 
 
 def _merge_equal_atoms(facts: Facts, condition: Condition) -> Condition:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
+from opgraph.dims.condition_parser import substitute_by_name
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
 from opgraph.graph.editing.primitives import with_nested_nodes
@@ -150,6 +151,10 @@ def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, o
     sizes: dict[str, Dim] = {}
     for graph_input, argument in arguments.items():
         _check_argument(graph_input.name, parameter_op(graph_input).type, argument.local_type, sizes)
+    for assumed in graph.assumed:
+        if assumed.symbols <= sizes.keys() and prove(substitute_by_name(assumed, sizes)) is False:
+            found = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumed.symbols))
+            raise ShapeError(f"it assumes {assumed}, found {found}")
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
 
     needed = set(ancestors(value.node for value in graph.outputs))

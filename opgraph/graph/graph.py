@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
+from opgraph.dims import Condition, condition
 from opgraph.dims.atoms import Origin, Symbol
+from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.facts import Facts
+from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.parser import DimLike
 from opgraph.errors import GraphError, OpgraphError, unknown_name_error
 from opgraph.graph import adoption, clone, extraction, printer, verifier
+from opgraph.graph.assumed import inherit_assumed, set_assumed
 from opgraph.graph.attributes import GraphMarker
-from opgraph.graph.editing import checked, interface, primitives
+from opgraph.graph.editing import assuming, checked, interface, primitives
 from opgraph.graph.inference.cache import InferenceCache
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Session, check_nesting
@@ -67,6 +71,7 @@ class _Header(NamedTuple):
     revision: int
     redeclared: bool
     inherited_opset: int | None
+    assumed: tuple[Condition, ...]
 
 
 class Graph(GraphMarker):
@@ -129,8 +134,10 @@ class Graph(GraphMarker):
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
         owners = dict.fromkeys(value.node._owner for value in parameters if isinstance(value, Value))
-        self._inherit_header([owner for owner in owners if owner is not None and owner._parent_node is None])
+        models = [owner for owner in owners if owner is not None and owner._parent_node is None]
+        self._inherit_header(models)
         adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
+        inherit_assumed(self, models, parameters)
 
     def _reset(self, name: str) -> Self:
         """Give the graph the state of an empty one."""
@@ -146,6 +153,7 @@ class Graph(GraphMarker):
         self._inputs: tuple[Value, ...] = ()
         self._placeholders: tuple[Value, ...] = ()
         self._captured: list[Value] = []
+        self._assumed: tuple[Condition, ...] = ()
         self._parent_node: Node | None = None
         self._sink = raw_node(_RESULT_OP, [], 0)
         self._sink._owner, self._sink._order_index = self, SINK_INDEX
@@ -233,6 +241,11 @@ class Graph(GraphMarker):
     def symbols(self) -> tuple[str, ...]:
         """The names of the symbols in the inputs' shapes, in order of appearance."""
         return tuple(self._symbols())
+
+    @property
+    def assumed(self) -> tuple[Condition, ...]:
+        """The conditions on the input sizes that were stated with `assume`. The graph is valid only where they hold."""
+        return self._assumed
 
     @property
     def target(self) -> Target:
@@ -323,7 +336,7 @@ class Graph(GraphMarker):
             shapes: The new shape of each input to change, by name.
 
         Raises:
-            UsageError: If a name is not that of a tensor input.
+            UsageError: If a name is not that of a tensor input, or a new size breaks what is `assumed` of its axis.
 
         Example:
             >>> x = og.parameter("x", "float32", [1, 3])
@@ -334,14 +347,21 @@ class Graph(GraphMarker):
         """
         interface.reshape(self, shapes)
 
-    def assume(self, sizes: Mapping[str, DimLike]) -> None:
-        """Substitute for symbols in the inputs' shapes, or give them bounds.
+    def assume(self, sizes: Mapping[SymbolLike, DimLike] | ConditionLike) -> None:
+        """State what the input sizes will be: substitute for symbols, give them bounds, or put a condition on them.
+
+        Shapes, reports and passes rely on a condition from then on, `evaluate` refuses inputs that break it, and it is
+        saved with the model. If it leaves a symbol one size, that number replaces the symbol. If it makes two symbols
+        equal, the first in the inputs replaces the other.
 
         Args:
-            sizes: For each symbol to change, by name: a number, a formula such as `"2*K"`, or bounds such as `"1..8"`.
+            sizes: For each symbol to change: a number, a formula such as `"2*K"`, or bounds such as `"1..8"`. Or else
+                a condition in any form that `og.condition` takes, such as `"H % 4 == 0"` or a sympy relation.
 
         Raises:
-            UsageError: If no input has such a symbol, or an input would get a negative size.
+            UsageError: If no input has such a symbol, an input would get a negative size, or the sizes break what is
+                `assumed` already. Also if it is proved that the model runs at no sizes that meet the condition. The
+                graph then stays as it was.
 
         Example:
             >>> x = og.parameter("x", "float32", ["N", "C"])
@@ -349,8 +369,14 @@ class Graph(GraphMarker):
             >>> graph.assume({"N": 8, "C": "2*K"})
             >>> print(graph.outputs[0].shape)
             [2*K, 8]
+            >>> graph.assume("K % 4 == 0")
+            >>> og.valid_sizes(graph).accepts({"K": 6})
+            False
         """
-        interface.assume(self, sizes)
+        if isinstance(sizes, Mapping):
+            interface.assume(self, by_name(sizes))
+        else:
+            assuming.assume_condition(self, condition(sizes))
 
     def bind(self, values: Mapping[str, object]) -> None:
         """Turn some inputs into constants. Symbols that their data fixes are also substituted in the other inputs.
@@ -508,7 +534,8 @@ class Graph(GraphMarker):
         """
         parameters, results = extraction.copy_between(self, inputs, outputs)
         part = type(self)(parameters, results)
-        part._set_header(self._header()._replace(saves_shapes=False, redeclared=True))
+        part._set_header(self._header()._replace(saves_shapes=False, redeclared=True, assumed=()))
+        set_assumed(part, self._assumed)
         return part
 
     def clone(self) -> Self:
@@ -536,6 +563,7 @@ class Graph(GraphMarker):
             revision=self._revision,
             redeclared=interface.is_redeclared(self),
             inherited_opset=self._inherited_opset,
+            assumed=self._assumed,
         )
 
     def _set_header(self, header: _Header) -> None:
@@ -548,6 +576,7 @@ class Graph(GraphMarker):
         self._revision = header.revision
         self._redeclared = header.redeclared
         self._inherited_opset = header.inherited_opset
+        self._assumed = header.assumed
 
     def _inherit_header(self, models: Sequence[Graph]) -> None:
         """Take the header of the graphs that this one is built on: the newest opsets, and otherwise the first's."""
@@ -555,7 +584,7 @@ class Graph(GraphMarker):
             return
         first = models[0]._header()
         name = first.name if self.name == "graph" else self.name
-        self._set_header(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True))
+        self._set_header(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True, assumed=()))
         for other in models[1:]:
             for domain, version in other.opsets.items():
                 self.opsets[domain] = max(version, self.opsets.get(domain, version))
@@ -728,7 +757,7 @@ def raw_graph(
 
 def replace_contents(graph: Graph, other: Graph) -> None:
     """Give a graph copies of another's inputs, nodes and outputs. It keeps its name, opsets, metadata and functions."""
-    header = graph._header()._replace(revision=graph.revision + 1, redeclared=True)
+    header = graph._header()._replace(revision=graph.revision + 1, redeclared=True, assumed=other._assumed)
     flat = clone.flatten(other)
     graph._inference_cache.invalidate_all()
     graph._inference_cache.invalidate_detached_users()

@@ -51,6 +51,8 @@ def _graph_lines(graph: Graph, title: str, outer_names: dict[Value, str]) -> Ite
         return f"{name(value)}: {printable(str(value_type))}"
 
     yield f"{title}({', '.join(map(name_and_type, graph.inputs))}) {{"
+    for condition in graph.assumed:
+        yield f"  assume {printable(str(condition))}"
     for node in graph.nodes:
         op = node.op
         if node.outputs and node.outputs[0].tensor is not None:

@@ -39,6 +39,25 @@ class Constraint:
 
 
 @attrs.frozen
+class AssumedCondition(Constraint):
+    """A condition that the user has stated with `Graph.assume`. Its `node` is an input that it concerns."""
+
+    def __str__(self) -> str:
+        return f"the model assumes {self.condition}"
+
+
+@attrs.frozen
+class Goal(Constraint):
+    """A condition that the caller of `valid_sizes` has asked for. The model may well run without it.
+
+    Its `node` computes a tensor that the condition names, or else is an input. Its `reason` is the caller's wording.
+    """
+
+    def __str__(self) -> str:
+        return f"you asked for {self.reason}"
+
+
+@attrs.frozen
 class SizeRule:
     """All that a model needs of one symbol, or one condition that ties several symbols together.
 
@@ -74,8 +93,12 @@ class SolvedConstraints(SizeSetSolver[Constraint]):
         for symbol, sizes in self.sets.items():
             # A lower bound of 1 is worth a rule only if some constraint needs it.
             if self.is_narrowed(symbol) or sizes.lower > 1 or sizes.upper < INF or symbol.parity is not None:
-                text, plain = _describe(symbol.name, sizes), _describe(symbol.name, plain_set(sizes))
-                rules.append(SizeRule(text, (symbol.name,), self.sources_of(symbol), plain))
+                sources = self.sources_of(symbol)
+                if any(isinstance(source, Goal) for source in sources):  # Each size that was asked for is meant.
+                    text = plain = _describe(symbol.name, sizes, is_asked_for=True)
+                else:
+                    text, plain = _describe(symbol.name, sizes), _describe(symbol.name, plain_set(sizes))
+                rules.append(SizeRule(text, (symbol.name,), sources, plain))
         for condition, constraint in self.remaining:
             rules.append(SizeRule(str(condition), tuple(sorted(condition.symbols)), (constraint,)))
         return rules
@@ -134,12 +157,13 @@ def plain_set(sizes: SizeSet) -> SizeSet:
     return sizes if multiples.is_empty else multiples
 
 
-def _describe(name: str, sizes: SizeSet) -> str:
+def _describe(name: str, sizes: SizeSet, is_asked_for: bool = False) -> str:
     """Return a symbol's set in words, such as `H % 8 == 0, H >= 16; or H in {1..3}`."""
     if sizes.is_empty:
         return f"no value of {name} works"
     if sizes.lower == sizes.upper:
-        return f"{name} == {sizes.lower} (declared dynamic, but only {sizes.lower} works)"
+        remark = "" if is_asked_for else f" (declared dynamic, but only {sizes.lower} works)"
+        return f"{name} == {sizes.lower}{remark}"
     if _has_no_pattern(sizes):
         return f"{name} in {_format_set(filter(sizes.has, range(sizes.lower, int(sizes.upper) + 1)))}"
 

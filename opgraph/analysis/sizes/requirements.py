@@ -4,15 +4,16 @@ Inference runs without the types that the model's file declares (its hints), sin
 run in several rounds: each later round assumes what the earlier ones require, and so can resolve more shapes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from opgraph.analysis.sizes.assumptions import symbolic_shapes, tightest_assumptions
-from opgraph.analysis.sizes.constraints import Constraint
+from opgraph.analysis.sizes.constraints import AssumedCondition, Constraint
 from opgraph.analysis.sizes.doubts import DoubtAnalysis
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF, Symbol
-from opgraph.dims.conditions import declared_condition
+from opgraph.dims.conditions import conjuncts, declared_condition
 from opgraph.graph import Graph, Node
+from opgraph.graph.assumed import over_symbols
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.cache import refinement_of
@@ -68,7 +69,8 @@ class ModelRequirements:
         symbols: The symbols of the model's inputs, by name.
         data_symbols: The names of the sizes that depend on the data.
         input_types: The tensor types of the inputs that a caller must supply.
-        constraints: The bounds that the inputs declare, and then each distinct condition that a node needs.
+        constraints: The bounds that the inputs declare, the conditions that the graph assumes, and then each distinct
+            condition that a node needs.
         weak_constraints: The constraints whose violation need not make the model fail, such as where a runtime is more
             lenient than the spec.
         first_round_conditions: The nodes and conditions that the first round recorded. Each of these relies only on
@@ -105,6 +107,7 @@ class ModelRequirements:
                 node_constraints[condition, strength] = Constraint(condition, node, reason)
         self.constraints = (
             *_declared_bounds(graph, first, self.symbols.values()),
+            *_assumed_conditions(graph, self.symbols),
             *_non_negative_input_dims(graph, first),
             *node_constraints.values(),
         )
@@ -140,6 +143,20 @@ def _declared_bounds(graph: Graph, inference: Inference, symbols: Iterable[Symbo
             )
             constraints.append(Constraint(declared_condition(symbol), first_input.node, "it is declared so"))
     return constraints[::-1]
+
+
+def _assumed_conditions(graph: Graph, symbols: Mapping[str, Symbol]) -> list[Constraint]:
+    """Return a constraint for each condition that the graph assumes, and that its symbols' bounds do not imply."""
+    parts = [part for stated in graph.assumed for part in conjuncts(over_symbols(stated, symbols))]
+    return [AssumedCondition(part, input_node_for(graph, part), "it is assumed") for part in parts]
+
+
+def input_node_for(graph: Graph, condition: Condition) -> Node:
+    """Return the node of the first input that has a symbol of the condition, or else of any input or output."""
+    for value in graph.inputs:
+        if any(dim.symbols & condition.symbols for dim in dims_in(parameter_op(value).type)):
+            return value.node
+    return (*graph.inputs, *graph.outputs)[0].node
 
 
 def _non_negative_input_dims(graph: Graph, inference: Inference) -> list[Constraint]:

@@ -16,16 +16,19 @@ import attrs
 
 from opgraph.analysis.sizes.assumptions import follows_from, oversized_tensors, tightest_assumptions
 from opgraph.analysis.sizes.branches import BranchRules, branch_rules, data_dependent_branches
-from opgraph.analysis.sizes.constraints import Constraint, SizeRule, SolvedConstraints, plain_set
+from opgraph.analysis.sizes.constraints import Constraint, Goal, SizeRule, SolvedConstraints, plain_set
 from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
+from opgraph.analysis.sizes.where import read_goals
 from opgraph.analysis.value_range import Evaluation
-from opgraph.dims import Condition, Dim, equal, symbol as unbounded_symbol
+from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Symbol
+from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.conditions import all_of, substitute
 from opgraph.dims.expr import as_dim, from_atom, values_by_symbol
 from opgraph.dims.facts import Facts
+from opgraph.dims.keys import SymbolLike, by_name, symbol_name
 from opgraph.dims.magnitude import INT64_SIZES, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
 from opgraph.dims.search import NearestSearch
@@ -43,26 +46,29 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 class ValidSizes:
     """The input sizes that a model accepts, as returned by `valid_sizes`.
 
-    The methods take sizes as a mapping from symbol names to integers. A symbol that is left out may take any value that
-    works. They raise `UsageError` for a name that the model does not have, and for a size that is not an integer from 0
-    to 2**63 - 1.
+    The methods take sizes as a mapping from symbols to integers, where a symbol is a name, a dim or a sympy symbol. One
+    that is left out may take any value that works. They raise `UsageError` for a symbol that the model does not have,
+    and for a size that is not an integer from 0 to 2**63 - 1.
+
+    If `valid_sizes` was given a condition, then every answer is about the sizes that also meet that.
 
     Attributes:
-        constraints: Every recorded condition, in the order in which the nodes run.
+        constraints: Every recorded condition, in the order in which the nodes run, and then those of `where`.
         unknowns: A sentence for each reason why sizes that break no rule may still fail.
         branches: What each branch that the data may choose needs beyond `rules`.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        graph = with_named_dims(graph)
+    def __init__(self, graph: Graph, where: ConditionLike | None = None) -> None:
+        original, graph = graph, with_named_dims(graph)
         rounds = inference_rounds(graph)
         self._model = model = ModelRequirements(graph, rounds)
         self._symbols = model.symbols
         self._shapes = model.shapes
-        self.constraints: tuple[Constraint, ...] = model.constraints
+        self._goals = [] if where is None else read_goals(original, graph, where)
+        self.constraints: tuple[Constraint, ...] = (*model.constraints, *self._goals)
         self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*model.unknowns, *map(str, model.checks)]))
         self.branches: tuple[BranchRules, ...] = ()
-        if any(data_dependent_branches(rounds[-1])):
+        if any(data_dependent_branches(rounds[-1])) and not self._is_goal_impossible:
             symbols = list(self._symbols.values())
             self.branches = tuple(branch_rules(rounds[-1], symbols, self._input_constraints, self.assumes_nonempty))
 
@@ -78,6 +84,15 @@ class ValidSizes:
         """The shortest statement for each restricted symbol, then the conditions that tie several symbols together."""
         return self._rules
 
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether it is proved that no sizes meet the rules. If it is False, `examples` may still find none."""
+        return self._exact.is_contradictory()
+
+    @property
+    def _is_goal_impossible(self) -> bool:
+        return bool(self._goals) and self.is_empty
+
     @property
     def assumptions(self) -> tuple[Constraint, ...]:
         """The limits on the sizes that the formulas rest on. Past one, the model may run, but the rules say nothing."""
@@ -92,11 +107,15 @@ class ValidSizes:
     @property
     def fixed(self) -> dict[str, int]:
         """The symbols for which only one size works, each with that size."""
+        if self._is_goal_impossible:
+            return {}
         return {name: sizes.lower for name, sizes in self._search.sets.items() if sizes.lower == sizes.upper}
 
     @property
     def doubtful_labels(self) -> tuple[str, ...]:
         """The symbols that are named like a formula, such as `past + new`, that the conditions do not bear out."""
+        if self._is_goal_impossible:
+            return ()
         dims = {name: from_atom(symbol) for name, symbol in self._symbols.items()}
         doubtful = []
         for name, dim in dims.items():
@@ -133,7 +152,17 @@ class ValidSizes:
 
     @cached_property
     def _rules(self) -> tuple[SizeRule, ...]:
+        if self._is_goal_impossible:
+            wording = " and ".join(dict.fromkeys(goal.reason for goal in self._goals))
+            text = f"there is no size at which the model runs and {wording}"
+            return (SizeRule(text, self.symbols, self._conflicting_constraints()),)
         return tuple(rule for rule in self._reported.rules() if not self._is_covered_by_branches(rule))
+
+    def _conflicting_constraints(self) -> tuple[Constraint, ...]:
+        """Return the constraints that leave some symbol without a size, other than those of `where`."""
+        empty = [symbol for symbol, sizes in self._exact.sets.items() if sizes.is_empty]
+        sources = self._exact.sources_of(empty[0]) if empty else ()
+        return tuple(source for source in sources if not isinstance(source, Goal))
 
     def _is_covered_by_branches(self, rule: SizeRule) -> bool:
         """Return whether a rule only says that all of one branch's rules hold, or all of another's.
@@ -147,13 +176,14 @@ class ValidSizes:
 
     # Verdicts on given sizes.
 
-    def accepts(self, sizes: Mapping[str, int]) -> bool | None:
-        """Return whether the model runs at these sizes.
+    def accepts(self, sizes: Mapping[SymbolLike, int]) -> bool | None:
+        """Return whether the model runs at these sizes, and they meet any condition that `valid_sizes` was given.
 
         Returns:
             True if it is sure to, and False if it is sure not to. None means that not everything could be checked (see
             `unknowns`), that the spec and a runtime disagree, or that the sizes are past one of the `assumptions`.
         """
+        sizes = by_name(sizes)
         given = self._validate(sizes)
         complete = given if len(given) == len(self._symbols) else self._search.find(given, fixed=set(given))
         all_sizes = {**sizes, **(complete or given)}
@@ -182,8 +212,9 @@ class ValidSizes:
                 is_sure = False
         return True if is_sure else None
 
-    def violations(self, sizes: Mapping[str, int]) -> list[Constraint]:
+    def violations(self, sizes: Mapping[SymbolLike, int]) -> list[Constraint]:
         """Return the constraints that these sizes break, in running order, then the `exceeded` assumptions."""
+        sizes = by_name(sizes)
         given = self._validate(sizes)
         if len(given) < len(self._symbols) and self._search.find(given, fixed=set(given)) is None:
             # No values for the missing symbols work, so some are picked in order to show what breaks.
@@ -196,25 +227,30 @@ class ValidSizes:
         if broken or len(given) < len(self._symbols):
             return broken
         # A failed check has no formula. All that can be said is that its node needs sizes other than these.
-        other_sizes = ~all_of(equal(unbounded_symbol(name), size) for name, size in given.items())
+        other_sizes = ~all_of(
+            equal(from_atom(self._symbols[name].unrestricted()), size) for name, size in given.items()
+        )
         failed = [check for check, passes in self._run_checks(given) if passes is False]
         return [Constraint(other_sizes, check.node, check.doubt.reason) for check in failed]
 
-    def exceeded(self, sizes: Mapping[str, int]) -> list[Constraint]:
+    def exceeded(self, sizes: Mapping[SymbolLike, int]) -> list[Constraint]:
         """Return the `assumptions` that these sizes do not meet, or else the first tensor too large to exist."""
+        sizes = by_name(sizes)
         self._validate(sizes)
         return list(tightest_assumptions(self._exceeded(sizes)))
 
-    def shapes_at(self, node: Node, sizes: Mapping[str, int]) -> list[str]:
+    def shapes_at(self, node: Node, sizes: Mapping[SymbolLike, int]) -> list[str]:
         """Return the text of a node's input shapes at these sizes, if it is a constrained node of the main graph."""
+        sizes = by_name(sizes)
         texts = []
         for value_type in self._model.node_input_types.get(node, ()):
             shape = inner_tensor_type(value_type).shape
             texts.append(str(shape if shape.rank is None else [dim.substitute(sizes) for dim in shape]))
         return texts
 
-    def _validate(self, sizes: Mapping[str, int]) -> dict[str, int]:
+    def _validate(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int]:
         """Check a caller's sizes, and return those of the inputs' symbols. Data-dependent sizes are also allowed."""
+        sizes = by_name(sizes)
         data_symbols = self._model.data_symbols
         for name, size in sizes.items():
             if name not in self._symbols and name not in data_symbols:
@@ -263,7 +299,7 @@ class ValidSizes:
                 values = values_by_symbol(constraint.condition.variables, given)
                 condition = substitute(constraint.condition, {symbol: as_dim(size) for symbol, size in values.items()})
                 constraints.append(attrs.evolve(constraint, condition=condition))
-        return SolvedConstraints(self._symbols.values(), constraints).is_empty
+        return SolvedConstraints(self._symbols.values(), constraints).is_contradictory()
 
     def _run_checks(self, sizes: Mapping[str, int]) -> Iterator[tuple[DeferredCheck, bool | None]]:
         """Yield each check that needs concrete sizes, with its verdict at these."""
@@ -277,7 +313,7 @@ class ValidSizes:
 
     # Suggesting sizes.
 
-    def nearest(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+    def nearest(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int] | None:
         """Return sizes for the same symbols that break no rule and are near these, or None if none are found."""
         given = self._validate(sizes)
         valid = self._search.find(given, fixed=set(given)) or self._search.find(given, fixed=set())
@@ -285,7 +321,7 @@ class ValidSizes:
             return None
         return {name: valid[name] for name in given}
 
-    def recommended(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+    def recommended(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int] | None:
         """Return nearby sizes as `nearest` does, but prefer ones that meet the plain rules, such as multiples of 32."""
         given = self._validate(sizes)
         valid = self._plain_search.find(given, fixed=set())
@@ -294,21 +330,24 @@ class ValidSizes:
         return {name: valid[name] for name in given}
 
     def neighbours(
-        self, sizes: Mapping[str, int], symbol: str, *, plain: bool = False
+        self, sizes: Mapping[SymbolLike, int], symbol: SymbolLike, *, plain: bool = False
     ) -> tuple[int | None, int | None]:
         """Return the nearest valid values of one symbol below and above its given size.
 
         Args:
             sizes: The size of `symbol`, and those of any other symbols that it has to fit with.
-            symbol: The name of the symbol to vary.
+            symbol: The symbol to vary.
             plain: Whether to consider only the values that meet the symbol's plain rule.
 
         Returns:
             The value below and the value above. Either is None if none is found within the `assumptions`.
         """
         given = self._validate(sizes)
+        symbol = symbol_name(symbol)
         if symbol not in given:
             raise unknown_name_error("symbol", symbol, given)
+        if self._is_goal_impossible:
+            return None, None
         search = self._plain_search if plain else self._search
         below, above = search.neighbors(given, symbol)
         if below is not None and self._exceeded(given | {symbol: below}):
@@ -343,6 +382,8 @@ class ValidSizes:
         Returns:
             A size for every symbol, or None if no valid sizes are found.
         """
+        if self._is_goal_impossible:
+            return None
         searches = [self._plain_search, self._search] if plain else [self._search]
         if self._safe_search is not None:
             searches.insert(0, self._safe_search)
@@ -408,21 +449,30 @@ class ValidSizes:
         return f"<ValidSizes: {'; '.join(str(self).splitlines())}>"
 
 
-def valid_sizes(graph: Graph) -> ValidSizes:
+def valid_sizes(graph: Graph, where: ConditionLike | None = None) -> ValidSizes:
     """Work out which input sizes a graph accepts, without running it.
 
     Args:
         graph: The model. It is not changed. The answer gives names to any anonymous dims of its inputs.
+        where: A condition that the sizes must also meet, in any form that `og.condition` takes. In text, `name[i]` is
+            a dim of the tensor of that name, as in `"mask[2] == 128"`.
+
+    Raises:
+        UsageError: If `where` is no condition, or has a dim that is unknown or depends on the data.
 
     Example:
         >>> x = og.parameter("x", "float32", [1, 1, "L"])
-        >>> sizes = og.valid_sizes(og.Graph([x], [ops.MaxPool(kernel=[8])(x)]))
+        >>> graph = og.Graph([x], [ops.MaxPool(kernel=[8])(x)])
+        >>> graph.rename(graph.outputs[0], "pooled")
+        >>> sizes = og.valid_sizes(graph)
         >>> sizes
         <ValidSizes: L >= 8>
         >>> sizes.accepts({"L": 100}), sizes.nearest({"L": 5})
         (True, {'L': 8})
+        >>> og.valid_sizes(graph, where="pooled[-1] == 3")
+        <ValidSizes: L == 10>
     """
-    return ValidSizes(graph)
+    return ValidSizes(graph, where)
 
 
 # The remaining functions serve other parts of opgraph, and so are not methods of the public class.

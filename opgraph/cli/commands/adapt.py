@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph import formats
-from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same
+from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same, save_model
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Runtime, Source, Target, Tolerance
 from opgraph.cli.output import interface_json, print_interface, print_json, print_lines
@@ -64,7 +63,7 @@ def batch(
             comparison = compare_with_single_runs(original, batched, axis_by_name, copies, runtime, tolerance, labels)
             require_same(comparison, "in a batch", remedy="leave out --check to write it unchecked")
             trials = comparison.trials
-    formats.save(batched, target, opset=opset)
+    save_model(batched, target, opset)
 
     if as_json:
         print_json({**interface_json(batched), "checked": distinct_sizes(trials)})
@@ -103,7 +102,7 @@ def pad(
     with naming_file_in_errors(source):
         report = accept_any_size(graph, mode=mode)
         require_runnable(graph, loading)
-    formats.save(graph, target, opset=opset)
+    save_model(graph, target, opset)
     if as_json:
         print_json(
             {

@@ -9,8 +9,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph import formats
-from opgraph.cli.checks import require_runnable
+from opgraph.cli.checks import require_runnable, save_model
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Source, Target
 from opgraph.cli.output import interface_json, print_interface, print_json
@@ -50,7 +49,7 @@ def cut(
             part = _extract_part(graph, starts or [], ends or [])
         _rename_tensors(part, renames or [])
         require_runnable(part, loading)
-    formats.save(part, target, opset=opset)
+    save_model(part, target, opset)
     if as_json:
         print_json(interface_json(part))
     else:

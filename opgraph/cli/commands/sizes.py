@@ -13,6 +13,7 @@ import typer
 from opgraph import analysis
 from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
+from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
 from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
@@ -28,6 +29,10 @@ _Neighbors = tuple[int | None, int | None]
 def sizes(
     model: Model,
     loading: LoadOptions,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CONDITION", help='Keep the sizes that meet a condition, such as "mask[2] == 128".'),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
@@ -36,23 +41,26 @@ def sizes(
     """
     graph, requested_sizes = loading.load_symbolic(model)
     with naming_file_in_errors(model):
-        valid = analysis.valid_sizes(graph)
+        valid = analysis.valid_sizes(graph, where)
     verdict = _judge_sizes(valid, requested_sizes) if requested_sizes else None
+    has_no_solution = bool(where) and valid.is_empty
     if as_json:
         report = _rules_json(valid)
         if verdict is not None:
             report |= _verdict_json(valid, verdict)
         print_json(report)
     else:
-        if verdict is None:
+        if verdict is None and has_no_solution:
+            _print_no_solution(valid)
+        elif verdict is None:
             _print_rules(valid)
         else:
             _print_verdict(valid, verdict)
-        if verdict is None or verdict.accepts is None:
+        if not has_no_solution and (verdict is None or verdict.accepts is None):
             print_lines(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_CAVEATS]))
         for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
             print_lines(f"The model does not bear out the label {label!r}, so it is only a name.")
-    if verdict is not None and verdict.accepts is False:
+    if has_no_solution or (verdict is not None and verdict.accepts is False):
         raise typer.Exit(1)
 
 
@@ -105,13 +113,26 @@ def _print_rules(valid: ValidSizes) -> None:
         print_lines("The inputs have no symbols; declare some with --input.")
     if valid.assumes_nonempty:
         print_lines("These rules are for sizes from 1 on.")
+    _print_limits(valid)
+    examples = _nonempty_examples(valid)
+    if examples:
+        print_lines("Examples:", *(f"  {format_sizes(example)}" for example in examples))
+    elif valid.symbols and not valid.is_empty:
+        print_lines("No example was found, so there may be no such sizes.")
+
+
+def _print_no_solution(valid: ValidSizes) -> None:
+    """Print that no sizes meet `--where`, and which needs of the model stand in the way."""
+    for rule in valid.rules:
+        print_lines(f"{rule.text[0].upper()}{rule.text[1:]}.", *(f"    {source}" for source in rule.constraints))
+    _print_limits(valid)
+
+
+def _print_limits(valid: ValidSizes) -> None:
     assumptions = assumptions_beyond_rewrites(valid)  # Only those that real inputs may well exceed.
     if assumptions:
         print_lines("Nothing is known of sizes past these limits:")
         print_lines(*(f"  {assumption}" for assumption in assumptions[:_MAX_CAVEATS]))
-    examples = _nonempty_examples(valid)
-    if examples:
-        print_lines("Examples:", *(f"  {format_sizes(example)}" for example in examples))
 
 
 def _print_rule(rule: SizeRule, indent: str) -> None:
@@ -119,7 +140,7 @@ def _print_rule(rule: SizeRule, indent: str) -> None:
     print_lines(indent + rule.plain)
     if rule.plain != rule.text:
         print_lines(f"{indent}    other sizes happen to work; all are: {rule.text}")
-    print_lines(*(f"{indent}    {constraint}" for constraint in rule.constraints))
+    print_lines(*dict.fromkeys(f"{indent}    {constraint}" for constraint in rule.constraints))
 
 
 def _nonempty_examples(valid: ValidSizes) -> list[dict[str, int]]:
@@ -135,6 +156,7 @@ def _rules_json(valid: ValidSizes) -> dict[str, object]:
     return {
         "symbols": valid.symbols,
         "rules": [_rule_json(rule) for rule in valid.rules],
+        "is_empty": valid.is_empty,
         "branches": branches,
         "assumes_nonempty": valid.assumes_nonempty,
         "unknowns": valid.unknowns,
@@ -196,7 +218,9 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
         answer = "no objection found"
     print_lines(f"{format_sizes(verdict.sizes)}: {answer}")
 
-    if verdict.failure is not None:
+    if isinstance(verdict.failure, AssumedCondition | Goal):  # No node fails.
+        print_lines(f"  {verdict.failure}")
+    elif verdict.failure is not None:
         input_shapes = ", ".join(valid.shapes_at(verdict.failure.node, verdict.sizes)) or "none"
         print_lines(f"  {verdict.failure}", f"  its inputs would be {input_shapes}")
     elif verdict.exceeded:
@@ -223,6 +247,7 @@ def _verdict_json(valid: ValidSizes, verdict: _Verdict) -> dict[str, object]:
         failure = {
             **node_json(verdict.failure.node),
             "condition": str(verdict.failure.condition),
+            "reason": verdict.failure.reason,
             "shapes": valid.shapes_at(verdict.failure.node, verdict.sizes),
         }
     return {

@@ -27,6 +27,7 @@ from opgraph.cli.checks import (
     labels_stated_by_user,
     require_runnable,
     require_same,
+    save_model,
 )
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import (
@@ -71,7 +72,7 @@ def infer(
         require_runnable(graph, loading)
         passes.infer_shapes(graph)
     warn_of_unknown_ops(graph)
-    formats.save(graph, target, opset=opset)
+    save_model(graph, target, opset)
 
 
 def fold(
@@ -190,7 +191,7 @@ def convert(
     graph = loading.load_model(source)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
-    formats.save(graph, target, opset=opset)
+    save_model(graph, target, opset)
 
 
 def draw(
@@ -252,7 +253,7 @@ def _save_and_report(
 ) -> None:
     """Save a graph, and print the number of nodes of each op and the size of the file, before and after."""
     bytes_before = stored_bytes(source)  # This is measured first, as the target may replace the source.
-    formats.save(graph, target, opset=opset)
+    save_model(graph, target, opset)
     ops_after = count_ops(graph)
     bytes_after = stored_bytes(target)
     if as_json:

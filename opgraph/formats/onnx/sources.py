@@ -22,7 +22,7 @@ from onnx import (
 
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
-from opgraph.formats.onnx.value_types import FORMULAS_KEY
+from opgraph.formats.onnx.value_types import ASSUMPTIONS_KEY, FORMULAS_KEY
 from opgraph.graph import Graph, Op
 from opgraph.graph.leaves import Constant
 
@@ -124,8 +124,8 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
-    """Return the model's metadata, without the entry in which opgraph itself lists the labels that are formulas."""
-    entries = (entry for entry in model.metadata_props if entry.key != FORMULAS_KEY)
+    """Return the model's metadata, without the entries in which opgraph itself describes the input sizes."""
+    entries = (entry for entry in model.metadata_props if entry.key not in (FORMULAS_KEY, ASSUMPTIONS_KEY))
     return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
 
 

@@ -21,6 +21,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import static_dim
 from opgraph.dims.parser import is_placeholder, parse_formula
 from opgraph.errors import FormatError, UsageError
+from opgraph.formats.assumptions import describe_assumptions, restore_assumptions
 from opgraph.formats.onnx.tensors import DTYPE_CODES, dtype_from_code
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
@@ -29,6 +30,8 @@ from opgraph.types.value_types import UNKNOWN_TYPE, map_dims, tensor_type
 
 # The key in a model's metadata whose value lists the labels that are formulas, in JSON.
 FORMULAS_KEY = "opgraph.formulas"
+# The key whose value has the bounds and conditions that the user has stated; see `opgraph.formats.assumptions`.
+ASSUMPTIONS_KEY = "opgraph.assumptions"
 # The `producer_name` of a model that opgraph has written from scratch.
 PRODUCER = "opgraph"
 
@@ -150,6 +153,26 @@ def mark_formulas(graph: Graph, model: ModelProto) -> None:
     needs_listing = has_name_like_formula if model.producer_name == PRODUCER else bool(formulas)
     if needs_listing:
         model.metadata_props.add(key=FORMULAS_KEY, value=json.dumps(sorted(formulas)))
+
+
+def read_assumptions(model: ModelProto, graph: Graph) -> None:
+    """Give a graph that was read from `model` the bounds and conditions that `write_assumptions` stored."""
+    for entry in model.metadata_props:
+        if entry.key == ASSUMPTIONS_KEY:
+            try:
+                record = json.loads(entry.value)
+            except (ValueError, RecursionError):
+                record = entry.value
+            restore_assumptions(graph, record, f"the metadata {ASSUMPTIONS_KEY!r}")
+
+
+def write_assumptions(graph: Graph, model: ModelProto) -> None:
+    """Store the bounds of the graph's symbols and its assumed conditions in the model's metadata, if it has any."""
+    for stale_entry in [entry for entry in model.metadata_props if entry.key == ASSUMPTIONS_KEY]:
+        model.metadata_props.remove(stale_entry)
+    record = describe_assumptions(graph, with_bounds=True)
+    if record:
+        model.metadata_props.add(key=ASSUMPTIONS_KEY, value=json.dumps(record))
 
 
 def _labeled_input_dims(graph: Graph, model: ModelProto) -> Iterator[tuple[Dim, TensorShapeProto.Dimension]]:

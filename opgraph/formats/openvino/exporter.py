@@ -29,6 +29,7 @@ from opgraph.formats.openvino.layers.control_flow import captured_constant
 from opgraph.formats.openvino.layers.export_support import BodySpec, LayerSpec, export_node
 from opgraph.formats.openvino.model_info import (
     write_annotations,
+    write_assumptions,
     write_dim_labels,
     write_inputs_with_defaults,
     write_metadata,
@@ -132,6 +133,7 @@ def _build_net(graph: Graph, weights: _Weights) -> Element:
     for xml in source.extra_elements:
         _append_xml(net, xml)
     write_dim_labels(net, graph.inputs)
+    write_assumptions(net, graph)
     write_metadata(net, graph.metadata)
     write_inputs_with_defaults(net, writer.inputs_with_defaults)
     write_annotations(net, graph)

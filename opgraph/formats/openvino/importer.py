@@ -35,6 +35,7 @@ from opgraph.formats.openvino.layers.integers import import_integer_layer
 from opgraph.formats.openvino.model_info import (
     apply_dim_labels,
     read_annotations,
+    read_assumptions,
     read_dim_labels,
     read_inputs_with_defaults,
     read_metadata,
@@ -387,6 +388,7 @@ def _assemble_graph(net: Element, layer_values: Mapping[Element, list[Value]]) -
     graph.source = NetSource(extra_elements, result_layers)
     graph.metadata = read_metadata(net)
     read_annotations(net, graph)
+    read_assumptions(net, graph)
     return graph
 
 

@@ -21,6 +21,7 @@ from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.parser import parse_formula
 from opgraph.errors import FormatError
+from opgraph.formats.assumptions import describe_assumptions, restore_assumptions
 from opgraph.graph import Graph, Value
 from opgraph.graph.node import parameter_op
 from opgraph.graph.value import Annotations
@@ -29,6 +30,7 @@ from opgraph.types.value_types import dims_in
 
 _METADATA_TAG = "framework"  # OpenVINO's own converter puts an ONNX model's metadata here too.
 _DIMS_TAG = "opgraph_dims"
+_ASSUMPTIONS_TAG = "opgraph_assumptions"
 _DEFAULTS_TAG = "opgraph_defaults"
 _ANNOTATIONS_TAG = "opgraph_annotations"
 
@@ -231,3 +233,18 @@ def apply_dim_labels(input_types: dict[str, TensorType], labels: DimLabels) -> d
         dims = [labeled_dim(name, axis, dim) for axis, dim in enumerate(input_types[name].dims)]
         new_types[name] = input_types[name].like(dims)
     return new_types
+
+
+# Conditions on the input sizes. The bounds of symbols need no entry, as they are the intervals of the inputs' dims.
+
+
+def write_assumptions(net: Element, graph: Graph) -> None:
+    """Store the conditions that the graph assumes."""
+    _write_json_entry(net, _ASSUMPTIONS_TAG, describe_assumptions(graph, with_bounds=False))
+
+
+def read_assumptions(net: Element, graph: Graph) -> None:
+    """Give the graph the conditions that `write_assumptions` stored."""
+    record = _read_json_entry(net, _ASSUMPTIONS_TAG)
+    if record:
+        restore_assumptions(graph, record, f"<{_ASSUMPTIONS_TAG}>")

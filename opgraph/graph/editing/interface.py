@@ -11,17 +11,20 @@ its inputs and its placeholders. A graph may use a copy of a value that it is gi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opgraph.dims import Dim, dim, symbol
-from opgraph.dims.atoms import Symbol
+from opgraph.dims import Condition, Dim, dim, symbol
+from opgraph.dims.atoms import INF, Symbol
+from opgraph.dims.conditions import all_of
+from opgraph.dims.expr import from_atom
 from opgraph.dims.parser import DimLike
 from opgraph.errors import EvaluationError, GraphError, UsageError, unknown_name_error
 from opgraph.graph.adoption import adoptable_parameter, counterpart
 from opgraph.graph.argument_checks import check_by_input
+from opgraph.graph.assumed import are_contradictory, follow_axes, restate, set_assumed
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.mutation import UndoLog, plan_adoption, roll_back
 from opgraph.graph.execution.input_checks import InputChecker
@@ -98,6 +101,7 @@ def _turn_into_constant(graph_input: Value, tensor: Tensor) -> None:
 
 def _set_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
     graph._inputs = tuple(inputs)
+    set_assumed(graph, graph.assumed)  # A symbol may have left with its input.
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)
 
@@ -170,20 +174,33 @@ def is_redeclared(graph: Graph) -> bool:
     return any(enclosing._redeclared for enclosing in graph._self_and_enclosing())
 
 
-def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable[[Dim], Dim] | None = None) -> None:
+def redeclare(
+    graph: Graph,
+    ops: Mapping[Value, Parameter],
+    update_dim: Callable[[Dim], Dim] | None = None,
+    assumed: Sequence[Condition] | None = None,
+) -> None:
     """Give some inputs new `Parameter` ops, and bring the hints of all values up to date.
 
     Args:
         graph: The graph to edit.
         ops: The new op for each input that changes.
         update_dim: Maps a dim of a hint to what it is under the new declarations. By default it becomes unknown.
+        assumed: What the graph assumes of the new symbols. By default, each condition stays with its axes.
     """
     # This raises, before anything has changed, if two inputs would give a symbol contradictory bounds.
-    unify_symbols({value: ops.get(value, parameter_op(value)).type for value in graph.leaves})
+    types = unify_symbols({value: ops.get(value, parameter_op(value)).type for value in graph.leaves})
+    if assumed is None:
+        assumed = follow_axes(graph.assumed, _old_and_new_dims(types)) if graph.assumed else ()
+    if assumed:
+        symbols = {x.name: x for new_type in types.values() for size in dims_in(new_type) for x in size.variables}
+        if are_contradictory(assumed, symbols):
+            raise UsageError(f"the model assumes {all_of(graph.assumed)}, which rules out the new sizes")
     old_and_new_symbols = set(graph.symbols)
     for value, op in ops.items():
         value.node._op = op
     old_and_new_symbols.update(graph.symbols)
+    set_assumed(graph, assumed)
 
     def forget_size(size: Dim) -> Dim:
         # A name that no input has is the author's name for a data-dependent size, and is all that still holds.
@@ -198,6 +215,14 @@ def redeclare(graph: Graph, ops: Mapping[Value, Parameter], update_dim: Callable
         enclosing._redeclared = True
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)
+
+
+def _old_and_new_dims(new_types: Mapping[Value, ValueType]) -> Iterator[tuple[Dim, Dim]]:
+    """Yield the declared dim and the new one for each axis of the inputs that keep their rank."""
+    for value, new_type in new_types.items():
+        old_dims, new_dims = list(dims_in(parameter_op(value).type)), list(dims_in(new_type))
+        if len(old_dims) == len(new_dims):
+            yield from zip(old_dims, new_dims)
 
 
 def _keep_dim(size: Dim) -> Dim:
@@ -248,8 +273,15 @@ def assume(graph: Graph, sizes: Mapping[str, DimLike]) -> None:
         replacement = dim(size)
         if not replacement.is_known:  # Only bounds are given, such as "1..8", so the symbol keeps its name.
             lower, upper = replacement.bounds
-            replacement = symbol(name, lower or 0, upper)
+            replacement = from_atom(symbols[name].with_bounds(lower or 0, INF if upper is None else upper))
+        elif replacement.is_static and symbols[name].source is not None:
+            symbols[name].with_bounds(int(replacement), int(replacement))  # This raises for an odd size of an even one.
         replacements[name] = replacement
+    substitute_symbols(graph, replacements)
+
+
+def substitute_symbols(graph: Graph, replacements: Mapping[str, Dim]) -> None:
+    """Replace symbols by name in the inputs' shapes, in the hints and in the assumed conditions."""
 
     def substitute(size: Dim) -> Dim:
         return size.substitute(replacements)
@@ -258,7 +290,15 @@ def assume(graph: Graph, sizes: Mapping[str, DimLike]) -> None:
     for value, value_type in types.items():
         if any(size.upper < 0 for size in dims_in(value_type)):
             raise UsageError(f"input {value.name!r} would have a negative size: {value_type}")
-    redeclare(graph, _retyped_ops(types), substitute)
+    redeclare(graph, _retyped_ops(types), substitute, restate(graph.assumed, replacements))
+
+
+def restore_bounds(graph: Graph, symbols: Mapping[str, Dim]) -> None:
+    """Put bounded symbols into the inputs of a graph that has just been read. This does not count as an edit."""
+    for value in graph.inputs:
+        op = parameter_op(value)
+        value.node._op = op.evolve(type=map_dims(op.type, lambda size: size.substitute(symbols)))
+    graph._inference_cache.invalidate_all()
 
 
 def name_anonymous_dims(graph: Graph) -> None:

@@ -1,12 +1,16 @@
 """Checks the data that a caller passes to a graph against the declared types of the graph's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opgraph.dims import Dim, equal, prove
+from opgraph.dims import Condition, Dim, equal, prove
 from opgraph.dims.atoms import Symbol
+from opgraph.dims.condition_parser import substitute_by_name
+from opgraph.dims.conditions import all_of
+from opgraph.dims.expr import as_dim
 from opgraph.errors import EvaluationError
+from opgraph.graph.assumed import are_contradictory
 from opgraph.types import (
     Array,
     ElementType,
@@ -93,6 +97,27 @@ class InputChecker:
                 expected = first_size_of.setdefault(dim, size)
             if expected not in (None, size):
                 raise EvaluationError(f"{message}: {dim} is {expected}")
+
+    def check_assumed(self, conditions: Sequence[Condition]) -> None:
+        """Raise `EvaluationError` if the inputs break one of the conditions that their graph assumes."""
+        undecided = []
+        for condition in conditions:
+            holds = condition.evaluate(self.sizes)
+            if holds is False:
+                found = ", ".join(f"{name}={size}" for name, size in self.sizes.items() if name in condition.symbols)
+                raise EvaluationError(f"the model assumes {condition}, found {found}")
+            if holds is None:
+                undecided.append(condition)
+        if not undecided:
+            return
+        # A symbol that stands only in formulas, such as `2*K`, has to be solved for.
+        formulas = {dim: size for _, dim, size in self._deferred if dim.is_known and not dim.is_static}
+        equations = [equal(dim, size) for dim, size in formulas.items()]
+        known = {name: as_dim(size) for name, size in self.sizes.items()}
+        symbols = {variable.name: variable for dim in formulas for variable in dim.variables}
+        if are_contradictory([substitute_by_name(part, known) for part in (*undecided, *equations)], symbols):
+            found = ", ".join(f"{dim}={size}" for dim, size in formulas.items())
+            raise EvaluationError(f"the model assumes {all_of(undecided)}, found {found}")
 
 
 def _to_array(name: str, declared: TensorType, data: object) -> Array:

@@ -229,6 +229,7 @@ def _prepare_inputs(
         else:
             raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
     checker.check_formulas()  # A dim such as `2*N` can be checked only once all inputs have been seen.
+    checker.check_assumed(graph.assumed)
     return data, checker.sizes
 
 

@@ -225,6 +225,11 @@ def refinement_of(graph: Graph, hints: bool = True) -> Refinement:
     return refinements[key]
 
 
+def type_without_hints(graph: Graph, value: Value) -> ValueType:
+    """Do as `Value.type` for a value of this graph, but without any help from the types that the file declares."""
+    return refinement_of(graph, hints=False).type(value, graph._inference_cache.current)
+
+
 def _refinement_table(graph: Graph) -> dict[object, Refinement]:
     """Return an empty table, which `Graph.cached` keeps until the next edit."""
     return {}

@@ -14,6 +14,7 @@ from opgraph.dims import Condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import SizeLimits, SymbolGroups
+from opgraph.graph.assumed import assumed_facts
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inference.engine import GraphSession, Inference
 from opgraph.graph.inference.limits import image_sides, is_rewriting
@@ -45,12 +46,13 @@ class ModelInference(Inference):
     Args:
         graph: The graph to infer.
         trusts_hints: Whether to use the shapes that the model file declares for the outputs of unknown ops.
-        facts: What to take as known of the inputs' sizes.
+        facts: What to take as known of the inputs' sizes, besides what the graph is told to assume.
     """
 
     _session: GraphSession
 
     def __init__(self, graph: Graph, trusts_hints: bool, facts: Facts = NO_FACTS) -> None:
+        self._given_facts = facts
         super().__init__(graph, None, facts, GraphSession(trusts_hints=trusts_hints), 0)
 
     def canonicalize(self) -> None:
@@ -86,6 +88,7 @@ class ModelInference(Inference):
 
     @gc_paused()
     def _infer_all(self) -> None:
+        self._input_facts = self._given_facts.merge(assumed_facts(self.graph))
         # Only a first pass shows which symbols reach the outputs. If the file names those, a second uses its names.
         self._infer_with_names({})
         declared_names = self._declared_names()

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import as_dim, replace_symbols
-from opgraph.dims.facts import NO_FACTS, Facts
+from opgraph.dims.facts import Facts
 from opgraph.dims.fixed_point import solve_conditions
 from opgraph.dims.simplify import simplify_dim
 from opgraph.errors import OpgraphError
@@ -64,13 +64,13 @@ class Refinement:
     @cached_property
     def facts(self) -> Facts:
         """What holds of the inputs' sizes whenever the model runs, as far as the first inference tells."""
-        return solve_conditions(self._first_round.input_conditions())
+        return solve_conditions(self._first_round.input_conditions(), self._first_round._input_facts)
 
     @cached_property
     def rounds(self) -> list[ModelInference]:
         """The first round, and any further ones. Each starts from the facts that the rounds before it have found."""
         rounds = [self._first_round]
-        facts, previous_facts = self.facts, NO_FACTS
+        facts, previous_facts = self.facts, self._first_round._input_facts
         while (
             _says_more(facts, previous_facts)
             and len(rounds) <= _MAX_EXTRA_ROUNDS

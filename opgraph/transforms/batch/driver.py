@@ -23,6 +23,7 @@ from opgraph.dims.keys import SymbolLike, symbol_name
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.assumed import restate, set_assumed
 from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
@@ -84,6 +85,9 @@ def make_batched(
     batch = find_batch_axes(source, axes or {}, shared)
     source, zip_maps = _remove_zip_maps(source)
     batch_symbols = _find_batch_symbols(source, batch)
+    # What is assumed of the batch is set aside until the end, since the work is done on a single sample.
+    assumed = source.assumed
+    set_assumed(source, (part for part in assumed if part.symbols.isdisjoint(batch_symbols)))
 
     # The new model cannot check limits on its sizes, so inference may assume only those that any rewrite does.
     with rewrite_limits(source):
@@ -98,6 +102,7 @@ def make_batched(
     if not batch_size.is_static:
         # A lower bound of 1 has kept the new nodes simple, but the user has not promised it.
         result.assume({symbol_name(batch_size): "0.."})
+    set_assumed(result, restate(assumed, dict.fromkeys(batch_symbols, batch_size)))
     replace_contents(graph, result)
     graph.functions = {}
     return graph
@@ -199,6 +204,7 @@ def _assemble_model(old_model: Graph, inputs: Sequence[Value], outputs: Sequence
     except GraphError as error:
         raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
     graph.opsets = dict(old_model.opsets)
+    set_assumed(graph, old_model.assumed)
     simplify(graph, skip=_FUSION_PASSES)
     return graph
 

@@ -25,6 +25,7 @@ from opgraph.dims.conditions import TRUE, substitute
 from opgraph.errors import AdaptationError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.assumed import restate, set_assumed
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.graph import replace_contents
@@ -138,6 +139,7 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
     left = tuple(value.name for value, crop in crops.items() if not _is_fully_cropped(value, crop, padded))
 
     result = _build_padded_model(source, unpadded, padded, crops, mode)
+    set_assumed(result, restate(source.assumed, padded))  # The padding itself meets some of these conditions.
     _check_branches_can_run(result)
     # Dead branches are removed, because a padded size may show a runtime the fault in a branch that never runs.
     TakeKnownBranches().run(result)

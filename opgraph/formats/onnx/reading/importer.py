@@ -46,7 +46,7 @@ from opgraph.formats.onnx.sources import (
     read_opsets,
 )
 from opgraph.formats.onnx.tensors import TensorReader
-from opgraph.formats.onnx.value_types import read_plain_labels, read_type
+from opgraph.formats.onnx.value_types import read_assumptions, read_plain_labels, read_type
 from opgraph.graph import Function, Graph, Node, Op, Value
 from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.editing.interface import name_anonymous_dim
@@ -101,6 +101,7 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
     absolute_path = None if path is None else path.absolute()
     graph.source = source._replace(model=model, is_copyable=is_copyable, path=absolute_path)
     graph.metadata = read_metadata(model)
+    read_assumptions(model, graph)
     graph.functions = {
         key: Function(*key, tuple(proto.input), tuple(proto.output), opset_versions(proto.opset_import), proto)
         for key, proto in functions.protos.items()

@@ -30,7 +30,7 @@ from opgraph.formats.onnx.sources import (
     source_model,
 )
 from opgraph.formats.onnx.tensors import TensorWriter
-from opgraph.formats.onnx.value_types import PRODUCER, mark_formulas
+from opgraph.formats.onnx.value_types import PRODUCER, mark_formulas, write_assumptions
 from opgraph.formats.onnx.writing.declarations import DeclarationWriter
 from opgraph.formats.onnx.writing.node_exporter import NodeWriter, ValueNames
 from opgraph.formats.onnx.writing.node_metadata import NODE_METADATA_IR_VERSION, has_new_metadata, write_node_metadata
@@ -97,6 +97,7 @@ def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | 
         model = _build_model(graph, source, tensors or TensorWriter(), opset)
     _write_metadata(graph, model)
     mark_formulas(graph, model)  # This records which `dim_param` labels are formulas and which are names.
+    write_assumptions(graph, model)
     return model
 
 
