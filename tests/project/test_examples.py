@@ -57,3 +57,23 @@ def test_channels_last():
         x = random(*shape or map(int, image.shape))
         expected = [y.transpose(0, 2, 3, 1) if y.ndim == 4 else y for y in run_ort(graph, {image.name: x})]
         assert_same(run_ort(convert(graph), {image.name: x.transpose(0, 2, 3, 1)}), expected, atol=1e-4)
+
+
+def test_each_tensor_fits_its_planned_buffer():
+    names = example("plan_buffers.py")
+    graph, sizes, buffer_of = names["graph"], names["sizes"], names["buffer_of"]
+    assert len(sizes) == 2
+    for height, width in (8, 8), (24, 40):
+        shapes = runtime_shapes(og.to_onnx(graph), {"image": random(1, 3, height, width)})
+        for name, buffer in buffer_of.items():
+            assert 4 * np.prod(shapes[name]) <= sizes[buffer].evaluate({"H": height, "W": width})
+    for node in graph.nodes:
+        assert buffer_of.get(node.outputs[0].name, -1) not in [buffer_of.get(value.name) for value in node.inputs]
+
+
+def test_the_solved_sizes_give_a_map_of_seven():
+    names = example("solve_for_input.py")
+    for height in 192, 193, 224, 225:
+        (features,) = run_ort(names["graph"], {"image": random(1, 3, height, 200)})
+        assert names["sizes"].accepts({names["H"]: height, names["W"]: 200}) is (features.shape[2:] == (7, 7))
+    assert names["height"].subs(names["H"], 225) == 8
