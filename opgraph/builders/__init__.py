@@ -8,18 +8,19 @@ builds an ordinary `Graph` from them. A `Port` declares the shape of an input or
     >>> pool = PoolingLayer("pool").set_kernel([2]).set_strides([2])
     >>> PoolingLayer.validate(pool.set_input_port(Port([1, 3, 5])).set_output_port(Port([1, 3, 3])))
 
-`base` defines `Layer`, `Port` and the base of the builders, `layers` has the builders, and `network` has `Network`.
+`generic` defines `Layer` and `Port`, `parameters` converts the values of parameters, and `base` has the bases of the
+builders. The builders themselves are in `layers`, and in `weighted` if they take weights. `network` has `Network`.
 """
 
-from opgraph.builders.base import Layer, Port
+from opgraph.builders.generic import Layer, Port
 from opgraph.builders.layers import (
     ConcatLayer,
     ConstLayer,
-    ConvolutionLayer,
     EltwiseLayer,
     EltwiseType,
-    FullyConnectedLayer,
     InputLayer,
+    NormLayer,
+    NormType,
     OutputLayer,
     PoolingLayer,
     PoolingType,
@@ -27,7 +28,8 @@ from opgraph.builders.layers import (
     RoundingType,
     SoftMaxLayer,
 )
-from opgraph.builders.network import Network
+from opgraph.builders.network import Network, PortInfo
+from opgraph.builders.weighted import ConvolutionLayer, FullyConnectedLayer, ScaleShiftLayer
 
 __all__ = [
     "ConcatLayer",
@@ -39,11 +41,15 @@ __all__ = [
     "InputLayer",
     "Layer",
     "Network",
+    "NormLayer",
+    "NormType",
     "OutputLayer",
     "PoolingLayer",
     "PoolingType",
     "Port",
+    "PortInfo",
     "ReLULayer",
     "RoundingType",
+    "ScaleShiftLayer",
     "SoftMaxLayer",
 ]

@@ -1,64 +1,28 @@
-"""`Layer`, which describes a layer of any type as plain data, and `LayerBuilder`, the base of the typed views of one.
+"""`LayerBuilder`, the base of the typed views of a generic `Layer`, and the bases that several builders share.
 
 These follow the builder API of Inference Engine, OpenVINO's early interface, and take their method names from it.
 
-A builder keeps all its state in a `Layer`, whose `parameters` its getters and setters read and write. Little is checked
-until the layer is built: `_build` then turns the parameters into ops, and the declared ports are compared with the
-types that are inferred. The concrete builders, such as `PoolingLayer`, are in `opgraph.builders.layers`.
+A builder keeps all its state in a `Layer`, whose `parameters` its getters and setters read and write. A setter checks
+only the kind of its argument. When the layer is built, `_build` turns the parameters into ops, and the declared ports
+are compared with the types that are inferred.
 """
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
-import attrs
 import numpy as np
 
-from opgraph.errors import InputTypeError, InvalidAttributeError, OpgraphError, ShapeError
+from opgraph.arguments import check_kind
+from opgraph.builders.generic import Layer, Port, as_declaration
+from opgraph.builders.parameters import INTEGERS, Kind
+from opgraph.errors import InvalidAttributeError, OpgraphError, unknown_name_error
 from opgraph.graph import Value, parameter
 from opgraph.graph.op import wrong_count_error
-from opgraph.types import ElementType, PartialShape
 
-
-@attrs.frozen
-class Port:
-    """The declared type of one input or output of a layer, which is checked when the layer is built.
-
-    Args:
-        shape: The shape, such as `[1, 3, "H", "W"]`. With None, any shape will do.
-        dtype: The element type or its name. By default, any will do.
-    """
-
-    shape: PartialShape = attrs.field(default=None, converter=PartialShape)
-    dtype: ElementType = attrs.field(default=ElementType.DYNAMIC, converter=ElementType)
-
-
-@attrs.define
-class Layer:
-    """A layer of any type, as plain data. A builder, such as `PoolingLayer(layer)`, gives typed access to it.
-
-    Attributes:
-        type: The type of layer, such as `"Pooling"`. Case is ignored.
-        name: The name of the layer, which its output takes.
-        parameters: The settings by name. A list may also be given as text, such as `"3,3"`.
-        input_ports: The declared type of each input.
-        output_ports: The declared type of the output, as a list of one.
-    """
-
-    type: str
-    name: str = ""
-    parameters: dict[str, Any] = attrs.Factory(dict)
-    input_ports: list[Port] = attrs.Factory(list)
-    output_ports: list[Port] = attrs.Factory(list)
-
-    def _copy(self) -> Layer:
-        """Return a copy with its own dict and lists. The parameters' values, such as a constant's data, are shared."""
-        return Layer(self.type, self.name, dict(self.parameters), list(self.input_ports), list(self.output_ports))
-
-    def __str__(self) -> str:
-        return f"{self.type} layer {self.name!r}"
-
+_T = TypeVar("_T")
 
 BUILDER_CLASSES: dict[str, type[LayerBuilder]] = {}
 """The builder for each type of layer, by the type's name in lower case. Defining a builder adds it."""
@@ -74,6 +38,7 @@ class LayerBuilder:
     _layer_type: ClassVar[str]  # This is the `type` of its layers.
     _defaults: ClassVar[dict[str, object]] = {}  # These are all its parameters, with their initial values.
     _input_counts: ClassVar[tuple[int, int]] = (1, 1)  # These are the least and the greatest number of inputs.
+    _skippable_ports: ClassVar[tuple[int, ...]] = ()  # These inputs may be left out although a later one is given.
 
     def __init_subclass__(cls) -> None:
         if "_layer_type" in vars(cls):
@@ -88,8 +53,8 @@ class LayerBuilder:
         Raises:
             InvalidAttributeError: If the layer to copy is of another type.
         """
-        source = name.to_layer() if isinstance(name, LayerBuilder) else name
-        layer = source._copy() if isinstance(source, Layer) else Layer(self._layer_type, _check_name(source))
+        source = name._layer if isinstance(name, LayerBuilder) else name
+        layer = source._copy() if isinstance(source, Layer) else Layer(self._layer_type, source)
         self._attach(layer)
 
     @classmethod
@@ -102,8 +67,7 @@ class LayerBuilder:
             >>> layer.parameters
             {'negative_slope': 0.1}
         """
-        if not isinstance(layer, Layer):
-            raise InputTypeError(f"expected a Layer, found {type(layer).__name__}")
+        check_kind(layer, Layer, "layer", "a generic Layer", f"{cls.__name__}.wrap(network.get_layer(layer_id))")
         builder = cls()
         builder._attach(layer)
         return builder
@@ -114,9 +78,8 @@ class LayerBuilder:
             raise InvalidAttributeError(f"expected a layer of type {self._layer_type}, found {layer}")
         layer.parameters = self._defaults | layer.parameters
         min_count, _ = self._input_counts
-        missing_ports = min_count - len(layer.input_ports)
-        layer.input_ports += [Port()] * missing_ports
-        layer.output_ports = layer.output_ports or [Port()]
+        layer.input_ports.extend([Port()] * (min_count - len(layer.input_ports)))
+        layer.output_ports.extend([Port()] * (1 - len(layer.output_ports)))
         self._layer = layer
 
     def __repr__(self) -> str:
@@ -141,6 +104,7 @@ class LayerBuilder:
         Raises:
             OpgraphError: If the parameters are wrong, or do not fit the declared ports.
         """
+        check_kind(layer, Layer | LayerBuilder, "layer", "a builder or a Layer", f"{cls.__name__}.validate(builder)")
         builder = cls(layer)
         ports = builder._layer.input_ports
         inputs = [parameter(f"input{index}", port.dtype, port.shape) for index, port in enumerate(ports)]
@@ -153,38 +117,44 @@ class LayerBuilder:
         """
         raise NotImplementedError
 
-    def _build_checked(self, inputs: Sequence[Value]) -> Value:
-        """Call `_build`, and check the number of inputs and the declared ports. Any error names the layer."""
+    def _build_checked(self, inputs: Sequence[Value | None]) -> Value:
+        """Call `_build`, and check the parameters' names, the inputs and the declared ports. Any error names the layer.
+
+        An input is None if its port is not connected.
+        """
         layer = self._layer
         min_count, max_count = self._input_counts
         try:
+            for name in layer.parameters:
+                if name not in self._defaults:  # Ignoring one, such as `auto_pad`, would give a wrong result.
+                    raise unknown_name_error("parameter", name, self._defaults)
             if not min_count <= len(inputs) <= max_count:
                 raise wrong_count_error("input", len(inputs), min_count, max_count)
-            for index, (port, value) in enumerate(zip(layer.input_ports, inputs)):
-                _check_port(f"input port {index}", port, value)
+            for index, value in enumerate(inputs):
+                if value is not None and index < len(layer.input_ports):
+                    layer.input_ports[index]._check(f"input port {index}", value)
             result: Value = self._build(*inputs)
-            _check_port("the output port", layer.output_ports[0], result)
+            layer.output_ports[0]._check("the output port", result)
         except OpgraphError as error:
             raise error.add_location(layer) from None
         return result
 
-    def _set(self, name: str, value: object) -> Self:
-        """Set a parameter, and return the builder for chaining."""
-        self._layer.parameters[name] = value
+    def _convert(self, name: str, kind: Kind[_T], value: object, call: str) -> _T:
+        """Convert the argument of a setter. An error names the layer, and shows `call` as an example."""
+        try:
+            return kind.convert(name, value, call)
+        except OpgraphError as error:
+            raise error.add_location(self._layer) from None
+
+    def _set(self, name: str, kind: Kind[Any], value: object, call: str) -> Self:
+        """Set a parameter to the argument of a setter, and return the builder for chaining."""
+        converted = self._convert(name, kind, value, call)
+        self._layer.parameters[name] = converted.name.lower() if isinstance(converted, enum.Enum) else converted
         return self
 
-    def _get(self, name: str) -> Any:
-        return self._layer.parameters[name]
-
-    def _get_integers(self, name: str) -> list[int]:
-        """Return a parameter that is a list of integers, which a generic layer may also hold as text such as `3,3`."""
-        value = self._get(name)
-        try:
-            if isinstance(value, str):
-                return [int(item) for item in value.split(",") if item]
-            return list(value)
-        except (TypeError, ValueError):
-            raise InvalidAttributeError(f"{name} must be a list of integers, found {value!r}") from None
+    def _get(self, name: str, kind: Kind[_T]) -> _T:
+        """Return a parameter, which a generic layer may also hold as text."""
+        return kind.convert(name, self._layer.parameters.get(name, self._defaults[name]))
 
     def get_name(self) -> str:
         """Return the layer's name."""
@@ -192,42 +162,42 @@ class LayerBuilder:
 
     def set_name(self, name: str) -> Self:
         """Set the layer's name, which its output takes in the graph."""
-        self._layer.name = _check_name(name)
+        self._layer.name = name
         return self
 
     def get_input_port(self) -> Port:
-        """Return the declared type of the first input."""
+        """Return the type of the first input, as it was declared or as `Network.build` inferred it."""
         ports = self._layer.input_ports
         return ports[0] if ports else Port()
 
     def set_input_port(self, port: Port) -> Self:
         """Declare the type of the first input."""
-        self._layer.input_ports[:1] = [port]  # This works on an empty list too.
+        self._layer.input_ports[:1] = [as_declaration(port, "set_input_port")]
         return self
 
     def get_output_port(self) -> Port:
-        """Return the declared type of the output."""
+        """Return the type of the output, as it was declared or as `Network.build` inferred it."""
         return self._layer.output_ports[0]
 
     def set_output_port(self, port: Port) -> Self:
         """Declare the type of the output."""
-        self._layer.output_ports = [port]
+        self._layer.output_ports = [as_declaration(port, "set_output_port")]
         return self
 
 
-def _check_name(name: object) -> str:
-    """Return the name if it is text. This catches a caller who passes the layer's input in place of its name."""
-    if not isinstance(name, str):
-        raise InputTypeError(f"a layer's name must be text, found {type(name).__name__}; a `Network` connects layers")
-    return name
+class SinglePortBuilder(LayerBuilder):
+    """The base of the builders that need only one port, as they have no input, or one of their output's type."""
 
+    def get_port(self) -> Port:
+        """Return the type of the layer's tensor. This is the output port."""
+        return self.get_output_port()
 
-def _check_port(what: str, port: Port, value: Value) -> None:
-    """Raise an error if a value cannot have the type that its port declares. `what` names the port in the message."""
-    if not port.shape.compatible(value.shape):
-        raise ShapeError(f"{what} declares the shape {port.shape}, but it is {value.shape}")
-    if ElementType.DYNAMIC not in (port.dtype, value.dtype) and port.dtype is not value.dtype:
-        raise InputTypeError(f"{what} declares {port.dtype}, but it is {value.dtype}")
+    def set_port(self, port: Port) -> Self:
+        """Declare the type of the layer's output, and of its first input if it has any."""
+        port = as_declaration(port, "set_port")
+        if self._layer.input_ports:
+            self.set_input_port(port)
+        return self.set_output_port(port)
 
 
 class WindowedBuilder(LayerBuilder):
@@ -240,36 +210,36 @@ class WindowedBuilder(LayerBuilder):
 
     def _window_attributes(self) -> dict[str, Any]:
         """Return the kernel, strides and pads as keyword arguments for an op."""
-        return {name: self._get_integers(name) for name in WindowedBuilder._defaults}
+        return {name: self._get(name, INTEGERS) for name in WindowedBuilder._defaults}
 
     def get_kernel(self) -> list[int]:
         """Return the size of the window along each spatial axis."""
-        return self._get_integers("kernel")
+        return self._get("kernel", INTEGERS)
 
     def set_kernel(self, kernel: Sequence[int]) -> Self:
         """Set the size of the window along each spatial axis."""
-        return self._set("kernel", list(kernel))
+        return self._set("kernel", INTEGERS, kernel, "set_kernel([3, 3])")
 
     def get_strides(self) -> list[int]:
         """Return the distance from one window to the next, along each spatial axis."""
-        return self._get_integers("strides")
+        return self._get("strides", INTEGERS)
 
     def set_strides(self, strides: Sequence[int]) -> Self:
         """Set the distance from one window to the next, along each spatial axis; by default 1."""
-        return self._set("strides", list(strides))
+        return self._set("strides", INTEGERS, strides, "set_strides([2, 2])")
 
     def get_paddings_begin(self) -> list[int]:
         """Return the pads before each spatial axis."""
-        return self._get_integers("pads_begin")
+        return self._get("pads_begin", INTEGERS)
 
     def set_paddings_begin(self, paddings: Sequence[int]) -> Self:
         """Set the pads before each spatial axis; by default 0."""
-        return self._set("pads_begin", list(paddings))
+        return self._set("pads_begin", INTEGERS, paddings, "set_paddings_begin([1, 1])")
 
     def get_paddings_end(self) -> list[int]:
         """Return the pads after each spatial axis."""
-        return self._get_integers("pads_end")
+        return self._get("pads_end", INTEGERS)
 
     def set_paddings_end(self, paddings: Sequence[int]) -> Self:
         """Set the pads after each spatial axis; by default 0."""
-        return self._set("pads_end", list(paddings))
+        return self._set("pads_end", INTEGERS, paddings, "set_paddings_end([1, 1])")

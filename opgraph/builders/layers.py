@@ -1,22 +1,27 @@
-"""The builder for each type of layer, with the enums that they take.
+"""The builders of the layers that have no weights, with the enums that they take.
 
 The classes, methods and parameter names follow Inference Engine, OpenVINO's early interface.
 
 Each builder names its `_layer_type`, lists its parameters in `_defaults`, and turns them into ops in `_build`. Its
-getters and setters read and write the `parameters` of a generic `Layer`; see `opgraph.builders.base`. Weights are
-inputs like any other, and usually come from a `ConstLayer`.
+getters and setters read and write the `parameters` of a generic `Layer`; see `opgraph.builders.base`.
 """
 
 import enum
 from functools import reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
+
+import numpy as np
 
 from opgraph import ops
-from opgraph.builders.base import LayerBuilder, Port, WindowedBuilder
-from opgraph.errors import InvalidAttributeError, MissingAttributeError
+from opgraph.arguments import wrong_kind_error
+from opgraph.builders.base import LayerBuilder, SinglePortBuilder, WindowedBuilder
+from opgraph.builders.generic import Layer
+from opgraph.builders.parameters import BOOL, COUNT, INTEGER, NUMBER, Kind, member_of
+from opgraph.errors import InvalidAttributeError, MissingAttributeError, OpgraphError, ShapeError
 from opgraph.graph import Op, Value, constant, parameter
-from opgraph.graph.attributes import to_enum
 from opgraph.graph.signatures import UNLIMITED
+from opgraph.graph.value import as_tensor
+from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.types import ElementType
 
 
@@ -45,16 +50,19 @@ class EltwiseType(enum.IntEnum):
     MIN = 6
 
 
-_Enum = TypeVar("_Enum", bound=enum.Enum)
+class NormType(enum.IntEnum):
+    """Whether a `NormLayer` sums over neighbouring positions of one channel, or over neighbouring channels."""
+
+    WITHIN_CHANNEL = 0
+    ACROSS_CHANNELS = 1
 
 
-def _to_member(enum_class: type[_Enum], value: object) -> _Enum:
-    """Return the member of an enum that `value` is or names, or raise `InvalidAttributeError`."""
-    try:
-        return to_enum(enum_class, value)
-    except ValueError:
-        choices = ", ".join(enum_class.__members__)
-        raise InvalidAttributeError(f"expected one of {choices}, found {value!r}") from None
+_POOLING_TYPE = member_of(PoolingType)
+_ROUNDING_TYPE = member_of(RoundingType)
+_ELTWISE_TYPE = member_of(EltwiseType)
+_NORM_TYPE = member_of(NormType)
+# The parameter `region` of a Norm layer has other words than the enum.
+_REGION = Kind("'across' or 'same'", {"across": NormType.ACROSS_CHANNELS, "same": NormType.WITHIN_CHANNEL}.__getitem__)
 
 
 class PoolingLayer(WindowedBuilder):
@@ -88,44 +96,57 @@ class PoolingLayer(WindowedBuilder):
             return ops.v1.MaxPool(x, **settings).outputs[0]
         return ops.v1.AvgPool(x, exclude_pad=self.get_exclude_pad(), **settings).outputs[0]
 
+    def to_layer(self) -> Layer:
+        """Return a copy of the layer as a generic `Layer`, with the default strides and pads filled in.
+
+        Raises:
+            InvalidAttributeError: If the kernel is not set, or the strides or pads have another length than it has.
+
+        Example:
+            >>> og.builders.PoolingLayer("pool").set_kernel([3, 3]).to_layer().parameters["strides"]
+            [1, 1]
+        """
+        layer = super().to_layer()
+        try:
+            window = self._window_attributes()
+            kernel = window["kernel"]
+            if not kernel:
+                raise MissingAttributeError("it has no kernel; write, for example, set_kernel([3, 3])")
+            for name, default in ("strides", 1), ("pads_begin", 0), ("pads_end", 0):
+                window[name] = window[name] or [default] * len(kernel)
+                if len(window[name]) != len(kernel):
+                    raise InvalidAttributeError(f"{name} must be as long as the kernel {kernel}, found {window[name]}")
+        except OpgraphError as error:
+            raise error.add_location(layer) from None
+        layer.parameters.update(window)
+        return layer
+
     def get_pooling_type(self) -> enum.IntEnum:
         """Return the `PoolingType`: `MAX` or `AVG`."""
-        return _to_member(PoolingType, self._get("pool-method"))
+        return self._get("pool-method", _POOLING_TYPE)
 
     def set_pooling_type(self, pooling_type: enum.Enum | str) -> Self:
         """Choose max or average pooling, by a `PoolingType` or its name, such as `"avg"`."""
-        return self._set("pool-method", _to_member(PoolingType, pooling_type).name.lower())
+        return self._set("pool-method", _POOLING_TYPE, pooling_type, 'set_pooling_type("avg")')
 
     def get_rounding_type(self) -> enum.IntEnum:
         """Return the `RoundingType`: `CEIL` or `FLOOR`."""
-        return _to_member(RoundingType, self._get("rounding_type"))
+        return self._get("rounding_type", _ROUNDING_TYPE)
 
     def set_rounding_type(self, rounding_type: enum.Enum | str) -> Self:
         """Choose whether a last, partial window is kept, by a `RoundingType` or its name, such as `"floor"`."""
-        return self._set("rounding_type", _to_member(RoundingType, rounding_type).name.lower())
+        return self._set("rounding_type", _ROUNDING_TYPE, rounding_type, 'set_rounding_type("floor")')
 
     def get_exclude_pad(self) -> bool:
         """Return whether pads are left out of the mean, rather than counted as zeros."""
-        return str(self._get("exclude-pad")).lower() in ("true", "1")  # A generic layer may hold it as text.
+        return self._get("exclude-pad", BOOL)
 
     def set_exclude_pad(self, exclude_pad: bool) -> Self:
         """Set whether pads are left out of the mean, rather than counted as zeros."""
-        return self._set("exclude-pad", bool(exclude_pad))
+        return self._set("exclude-pad", BOOL, exclude_pad, "set_exclude_pad(True)")
 
 
-class _SinglePortBuilder(LayerBuilder):
-    """The base of the builders that need only one port, as they have no input, or one of their output's type."""
-
-    def get_port(self) -> Port:
-        """Return the declared type of the layer's tensor. This is the output port."""
-        return self.get_output_port()
-
-    def set_port(self, port: Port) -> Self:
-        """Declare the type of the layer's tensor. This sets the output port."""
-        return self.set_output_port(port)
-
-
-class InputLayer(_SinglePortBuilder):
+class InputLayer(SinglePortBuilder):
     """Builds an input of the network, of the type that `set_port` declares. The element type is float32 by default.
 
     Example:
@@ -138,12 +159,12 @@ class InputLayer(_SinglePortBuilder):
     _input_counts = (0, 0)
 
     def _build(self) -> Value:
-        port = self.get_port()
+        port = self.get_port()._declared()
         dtype = ElementType.FLOAT32 if port.dtype is ElementType.DYNAMIC else port.dtype
         return parameter(self.get_name(), dtype, port.shape)
 
 
-class OutputLayer(_SinglePortBuilder):
+class OutputLayer(SinglePortBuilder):
     """Builds an output of the network, which is the layer's one input under the layer's name."""
 
     _layer_type = "Output"
@@ -152,7 +173,7 @@ class OutputLayer(_SinglePortBuilder):
         return ops.Identity()(x)  # A new value can take this layer's name, while `x` keeps that of its own layer.
 
 
-class ConstLayer(_SinglePortBuilder):
+class ConstLayer(SinglePortBuilder):
     """Builds a constant, such as the weights of another layer. It has no inputs, and its data must be set.
 
     Example:
@@ -166,19 +187,30 @@ class ConstLayer(_SinglePortBuilder):
 
     def _build(self) -> Value:
         if self.get_data() is None:
-            raise MissingAttributeError("it has no data")
-        return constant(self.get_data())
+            raise MissingAttributeError("it has no data; write set_data(array)")
+        return constant(_checked_data(self.get_data()))
 
     def get_data(self) -> Any:
         """Return the data as it was set, or None."""
-        return self._get("data")
+        return self._layer.parameters.get("data")
 
     def set_data(self, data: object) -> Self:
         """Set the data: an array, or anything else that `opgraph.constant` takes."""
-        return self._set("data", data)
+        self._layer.parameters["data"] = _checked_data(data)
+        return self
 
 
-class ReLULayer(_SinglePortBuilder):
+def _checked_data(data: object) -> object:
+    """Return the data of a constant as it is, or raise an error if no tensor can be made of it."""
+    if not isinstance(data, np.ndarray):  # Converting an array would copy it, and weights may be huge.
+        try:
+            as_tensor(data)
+        except (OpgraphError, TypeError, ValueError):
+            raise wrong_kind_error(data, "data", "an array", "set_data(np.ones((8, 3), np.float32))") from None
+    return data
+
+
+class ReLULayer(SinglePortBuilder):
     """Builds a ReLU of one input, which is leaky if `set_negative_slope` gives it a slope other than 0."""
 
     _layer_type = "ReLU"
@@ -191,78 +223,112 @@ class ReLULayer(_SinglePortBuilder):
 
     def get_negative_slope(self) -> float:
         """Return the factor by which negative inputs are multiplied."""
-        return float(self._get("negative_slope"))
+        return self._get("negative_slope", NUMBER)
 
     def set_negative_slope(self, slope: float) -> Self:
         """Set the factor by which negative inputs are multiplied; by default 0."""
-        return self._set("negative_slope", slope)
+        return self._set("negative_slope", NUMBER, slope, "set_negative_slope(0.1)")
 
 
-class ConvolutionLayer(WindowedBuilder):
-    """Builds a convolution. The kernel need not be set, as it follows from the weights.
+class NormLayer(SinglePortBuilder):
+    """Builds a local response normalisation of one input, `[batch, channels, *spatial]`.
 
-    The inputs are the data `[batch, channels, *spatial]`, the weights `[filters, channels/group, *kernel]`, and
-    optionally a bias `[filters]`.
+    Each element is divided by `(1 + alpha * mean) ** beta`, where `mean` is the mean of the squares in a window around
+    it, with zeros beyond the edges. The window spans `size` channels if `set_across_maps(True)` is called. By default,
+    as in Inference Engine, it spans `size` positions along each spatial axis of one channel. The size, alpha and beta
+    must be set.
 
     Example:
-        >>> og.builders.ConvolutionLayer("conv").set_strides([2, 2]).set_group(4)
-        ConvolutionLayer('conv', strides=[2, 2], group=4)
+        >>> og.builders.NormLayer("norm").set_size(5).set_alpha(1e-4).set_beta(0.75).set_across_maps(True)
+        NormLayer('norm', local-size=5, alpha=0.0001, beta=0.75, region='across')
     """
 
-    _layer_type = "Convolution"
-    _input_counts = (2, 3)
-    _defaults = WindowedBuilder._defaults | {"dilations": (), "group": 1}
+    NormType = NormType
+    WITHIN_CHANNEL, ACROSS_CHANNELS = NormType.WITHIN_CHANNEL, NormType.ACROSS_CHANNELS
 
-    def _build(self, *inputs: Value) -> Value:
-        op = ops.Conv(**self._window_attributes(), dilations=tuple(self.get_dilation()), group=self.get_group())
-        return op(*inputs, name=self.get_name())
+    _layer_type = "Norm"
+    _defaults = {"local-size": 0, "alpha": 0.0, "beta": 0.0, "region": "same"}
 
-    def get_dilation(self) -> list[int]:
-        """Return the distance between the elements that one window reads, along each spatial axis."""
-        return self._get_integers("dilations")
+    def _build(self, x: Value) -> Value:
+        size, alpha, beta = self.get_size(), self.get_alpha(), self.get_beta()
+        for name, value, example in ("size", size, 5), ("alpha", alpha, 1e-4), ("beta", beta, 0.75):
+            if not value > 0:
+                call = f"set_{name}({example})"
+                raise InvalidAttributeError(f"{name} must be positive, found {value}; write, for example, {call}")
+        if size % 2 == 0:  # Such a window has no centre, and runtimes place it differently.
+            raise InvalidAttributeError(f"size must be odd, found {size}")
+        if self.get_across_maps():
+            return ops.LRN(size=size, alpha=alpha, beta=beta)(x, name=self.get_name())
 
-    def set_dilation(self, dilation: list[int]) -> Self:
-        """Set the distance between the elements that one window reads, along each spatial axis; by default 1."""
-        return self._set("dilations", list(dilation))
+        # ONNX's LRN works only across channels, so the mean comes from a pooling. An unknown rank is that of images.
+        spatial_rank = 2 if x.shape.rank is None else x.shape.rank - 2
+        if spatial_rank < 1:
+            raise ShapeError(f"the input {x.shape} has no spatial axes; for the channels, write set_across_maps(True)")
+        pads = (size // 2,) * spatial_rank
+        mean = ops.AvgPool(kernel=(size,) * spatial_rank, pads_begin=pads, pads_end=pads, exclude_pad=False)
+        data = upcast_floats(x)
+        divisor = (mean(data * data) * alpha + 1) ** beta
+        return cast_to(ops.Div()(data, divisor, name=self.get_name()), x.dtype)
 
-    def get_group(self) -> int:
-        """Return the number of groups into which the channels and the filters are divided."""
-        return int(self._get("group"))
+    def get_size(self) -> int:
+        """Return the length of the window."""
+        return self._get("local-size", COUNT)
 
-    def set_group(self, group: int) -> Self:
-        """Set the number of groups into which the channels and the filters are divided; by default 1."""
-        return self._set("group", group)
+    def set_size(self, size: int) -> Self:
+        """Set the length of the window, which must be odd."""
+        return self._set("local-size", COUNT, size, "set_size(5)")
+
+    def get_alpha(self) -> float:
+        """Return the factor on the mean of the squares."""
+        return self._get("alpha", NUMBER)
+
+    def set_alpha(self, alpha: float) -> Self:
+        """Set the factor on the mean of the squares, which must be positive."""
+        return self._set("alpha", NUMBER, alpha, "set_alpha(1e-4)")
+
+    def get_beta(self) -> float:
+        """Return the exponent of the divisor."""
+        return self._get("beta", NUMBER)
+
+    def set_beta(self, beta: float) -> Self:
+        """Set the exponent of the divisor, which must be positive."""
+        return self._set("beta", NUMBER, beta, "set_beta(0.75)")
+
+    def get_across_maps(self) -> bool:
+        """Return whether the window spans channels, rather than positions of one channel."""
+        return self.get_region() is NormType.ACROSS_CHANNELS
+
+    def set_across_maps(self, across_maps: bool) -> Self:
+        """Set whether the window spans channels, rather than positions of one channel; by default False."""
+        is_across = self._convert("across_maps", BOOL, across_maps, "set_across_maps(True)")
+        self._layer.parameters["region"] = "across" if is_across else "same"
+        return self
+
+    def get_region(self) -> enum.IntEnum:
+        """Return the `NormType`, which says the same as `get_across_maps`."""
+        return self._get("region", _REGION)
+
+    def set_region(self, region: enum.Enum | str) -> Self:
+        """Choose what the window spans, by a `NormType` or its name, such as `"across_channels"`."""
+        norm_type = self._convert("region", _NORM_TYPE, region, 'set_region("across_channels")')
+        return self.set_across_maps(norm_type is NormType.ACROSS_CHANNELS)
 
 
-class FullyConnectedLayer(LayerBuilder):
-    """Builds a dense layer, which flattens each sample and multiplies it by the weights.
-
-    The inputs are the data `[batch, ...]`, the weights `[outputs, features]`, and optionally a bias `[outputs]`.
-    """
-
-    _layer_type = "FullyConnected"
-    _input_counts = (2, 3)
-
-    def _build(self, x: Value, *weights_and_bias: Value) -> Value:
-        matrix = x if x.shape.rank == 2 else ops.Flatten()(x)
-        return ops.Gemm(trans_b=True)(matrix, *weights_and_bias, name=self.get_name())
-
-
-class _AxisBuilder(LayerBuilder):
+class AxisBuilder(LayerBuilder):
     """The base of the builders that work along one axis."""
 
     _defaults = {"axis": 1}
 
     def get_axis(self) -> int:
         """Return the axis along which the layer works."""
-        return int(self._get("axis"))
+        return self._get("axis", INTEGER)
 
     def set_axis(self, axis: int) -> Self:
         """Set the axis along which the layer works; by default 1, the channels."""
-        return self._set("axis", axis)
+        return self._set("axis", INTEGER, axis, "set_axis(1)")
 
 
-class ConcatLayer(_AxisBuilder):
+class ConcatLayer(AxisBuilder):
     """Builds a layer that joins one or more inputs along an axis, which is 1 unless `set_axis` changes it."""
 
     _layer_type = "Concat"
@@ -272,7 +338,7 @@ class ConcatLayer(_AxisBuilder):
         return ops.Concat(axis=self.get_axis())(*inputs, name=self.get_name())
 
 
-class SoftMaxLayer(_AxisBuilder):
+class SoftMaxLayer(AxisBuilder):
     """Builds a softmax of one input along an axis, which is 1 unless `set_axis` changes it."""
 
     _layer_type = "SoftMax"
@@ -309,8 +375,8 @@ class EltwiseLayer(LayerBuilder):
 
     def get_eltwise_type(self) -> EltwiseType:
         """Return the `EltwiseType`, which says how the inputs are combined."""
-        return _to_member(EltwiseType, self._get("operation"))
+        return self._get("operation", _ELTWISE_TYPE)
 
     def set_eltwise_type(self, eltwise_type: EltwiseType | str) -> Self:
         """Choose how the inputs are combined, by an `EltwiseType` or its name, such as `"mul"`."""
-        return self._set("operation", _to_member(EltwiseType, eltwise_type).name.lower())
+        return self._set("operation", _ELTWISE_TYPE, eltwise_type, 'set_eltwise_type("mul")')
