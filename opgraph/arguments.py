@@ -5,6 +5,8 @@ runs once for a model starts with `check_kind` or `check_list`. One that runs fo
 `wrong_kind_error` where it would otherwise fail, so that right calls pay nothing.
 """
 
+import contextlib
+import operator
 import os
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -60,6 +62,16 @@ def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str
         if not isinstance(item, kinds):
             raise ArgumentTypeError(f"{name} must be {expected}, found {describe(item)} in it; write {call}")
     return items
+
+
+def check_int(value: object, name: str, call: str) -> int:
+    """Return an argument that must be an integer, such as numpy's or a static dim, as an int. A bool is refused."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)  # type: ignore[arg-type]
+    raise wrong_kind_error(value, name, "an integer", call)
 
 
 def wrong_kind_error(value: object, name: str, expected: str, call: str) -> ArgumentTypeError:

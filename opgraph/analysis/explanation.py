@@ -18,6 +18,7 @@ from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
 from opgraph.types import ValueType
@@ -96,6 +97,7 @@ def explain(graph: Graph, name: str) -> Explanation:
         input 'x': L (axis 2)
         MaxPool 'pool': L -> L//2
     """
+    check_graph(graph, "og.explain(GRAPH, name)")
     graph = with_named_dims(graph)
     graph.infer()
     value = graph.value(name)

@@ -6,10 +6,12 @@ run of both models on the same inputs), and then either locates the difference o
 A *label* is the name that a model gives to a dim of an input, such as "N".
 """
 
+import numbers
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from opgraph.analysis.sizes.requirements import with_named_dims
+from opgraph.arguments import check_kind
 from opgraph.comparison.comparator import Comparator, TrialInput
 from opgraph.comparison.differences import Difference, compare_results, flatten_result
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes
@@ -21,6 +23,7 @@ from opgraph.dims import Condition
 from opgraph.dims.conditions import all_of, declared_condition
 from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
+from opgraph.graph.argument_checks import check_by_input, check_graph
 from opgraph.graph.assumed import assumed_facts, follow_axes, over_symbols
 from opgraph.graph.editing.assuming import assume_condition
 from opgraph.graph.editing.interface import input_symbols
@@ -67,6 +70,12 @@ def compare(
         >>> og.compare(relu, og.Graph([x], [ops.Clip()(x, 0, 6)])).trials[-1].inputs
         'inputs of size about 8'
     """
+    check_graph(a, "og.compare(GRAPH, b)", "a")
+    check_graph(b, "og.compare(a, GRAPH)", "b")
+    if inputs is not None:
+        check_by_input(inputs, a.inputs, "inputs", "array", "og.compare(a, b, DICT)")
+    check_kind(runtime, str, "runtime", "a name", "og.compare(a, b, runtime='onnxruntime')")
+    check_kind(tolerance, numbers.Real | None, "tolerance", "a number", "og.compare(a, b, tolerance=1e-3)")
     return compare_models(a, b, inputs, runtime, tolerance)
 
 

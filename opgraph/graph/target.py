@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+from opgraph.arguments import check_int, check_kind
 from opgraph.graph.op import STANDARD_DOMAIN, Op
 from opgraph.types import ElementType
+from opgraph.types.element_type import element_type
 
 
 class Target:
@@ -20,7 +22,10 @@ class Target:
     """
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
-        self.opsets = dict(opsets)
+        check_kind(opsets, Mapping, "opsets", "a dict of versions by domain", "Target({'': 17})")
+        self.opsets = {
+            domain: check_int(version, "a version", "Target({'': 17})") for domain, version in opsets.items()
+        }
         self._cache: dict[tuple[Op, ElementType | None], bool] = {}
 
     def has(self, op: Op, dtype: ElementType | None = None) -> bool:
@@ -30,6 +35,8 @@ class Target:
             op: The op to look for.
             dtype: If given, the op must also take a first input of this element type.
         """
+        check_kind(op, Op, "op", "an op with its attributes", "target.has(ops.Gelu())")
+        dtype = None if dtype is None else element_type(dtype)
         if dtype is not None and dtype not in op.element_types:
             return False
         if op.domain:  # A custom op states its own domain and version. A built-in op has no `domain`.

@@ -18,11 +18,12 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import numpy as np
 
+from opgraph.arguments import check_int, check_list
 from opgraph.dims import Condition, Dim, at_least, dim, maximum
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import all_of
 from opgraph.dims.parser import DimLike
-from opgraph.errors import InvalidAttributeError, LimitError, ShapeError
+from opgraph.errors import InvalidAttributeError, LimitError, ShapeError, UsageError
 from opgraph.graph.attributes import to_enum
 from opgraph.graph.inference.context import FLOAT32_EXACT_LIMIT, Context, is_for_rewrite, may_outgrow_float32
 from opgraph.graph.inference.session import Strength, depends_only_on_inputs
@@ -161,6 +162,7 @@ class Window:
         auto_pad: PadType | str = PadType.EXPLICIT,
         rounding_type: RoundingType | str = RoundingType.FLOOR,
     ) -> None:
+        kernel = _integers("kernel", kernel)
         rank = len(kernel)
         if not rank:
             raise InvalidAttributeError("kernel must have at least one axis")
@@ -217,7 +219,13 @@ class Window:
 
     def output_sizes(self, sizes: Iterable[DimLike]) -> list[Dim]:
         """Return the number of windows along each axis, for input sizes that are numbers, dims or their text."""
-        return self.counts([dim(size) for size in sizes])
+        return self.counts(self._parse_sizes(sizes))
+
+    def _parse_sizes(self, sizes: Iterable[DimLike]) -> list[Dim]:
+        dims = [dim(size) for size in check_list(sizes, object, "sizes", "a list", "window.output_sizes(['H', 224])")]
+        if len(dims) != self.rank:
+            raise ShapeError(f"the window needs a size for each of its {self.rank} spatial axes, found {dims}")
+        return dims
 
     def counts(self, sizes: Sequence[_Size]) -> list[_Size]:
         """Return the number of windows along each axis: plain integers for integers, and dims for dims."""
@@ -242,7 +250,7 @@ class Window:
         """Return the pads at the beginning and at the end of each axis, with `auto_pad` resolved for these sizes."""
         if not self.is_same:
             return list(map(dim, self.pads_begin)), list(map(dim, self.pads_end))
-        dims = [dim(size) for size in sizes]
+        dims = self._parse_sizes(sizes)
         totals = []
         for size, count, stride, extent in zip(dims, self.counts(dims), self.strides, self.extents):
             covered = (count - 1) * stride + extent
@@ -361,6 +369,9 @@ class Window:
             ShapeError: If the window does not fit that size.
             LimitError: If the picture would be more than 256 cells wide.
         """
+        size, axis = check_int(size, "size", "window.draw(8)"), check_int(axis, "axis", "window.draw(8, axis=0)")
+        if not -self.rank <= axis < self.rank:
+            raise UsageError(f"the window has {self.rank} axes, and so no axis {axis}")
         lists = self.kernel, self.strides, self.dilations, self.pads_begin, self.pads_end
         kernel, strides, dilations, pads_begin, pads_end = ([values[axis]] for values in lists)
         one_axis = Window(kernel, strides, dilations, pads_begin, pads_end, self.auto_pad, self.rounding_type)
@@ -372,9 +383,14 @@ class Window:
         return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, _MAX_NOTEBOOK_SIZE))
 
 
+def _integers(name: str, values: Sequence[int]) -> tuple[int, ...]:
+    call = "Window(kernel=[3, 3], strides=[2, 2])"
+    return tuple(map(int, check_list(values, int | np.integer, name, "a list of integers", call)))
+
+
 def _per_axis(name: str, values: Sequence[int], rank: int, least: int) -> tuple[int, ...]:
     """Check one of a window's lists, and return it as a tuple. An empty list stands for `least` on every axis."""
-    result = tuple(values) or (least,) * rank
+    result = _integers(name, values) or (least,) * rank
     if len(result) != rank:
         raise InvalidAttributeError(f"{name} must have {rank} values as kernel has, found {list(values)}")
     if min(result) < least:

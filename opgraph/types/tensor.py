@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from opgraph.arguments import check_kind, check_list, describe, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
@@ -60,9 +61,9 @@ class Tensor:
         try:
             array = np.array(data, None if dtype is None else element_type(dtype).numpy, order="C")
         except (TypeError, ValueError, OverflowError) as error:
-            raise UsageError(f"cannot make a tensor of {type(data).__name__}: {error}") from None
+            raise UsageError(f"cannot make a tensor of {describe(data)}: {error}") from None
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
-            raise UsageError(f"cannot make a tensor of {type(data).__name__}: expected numbers or strings")
+            raise UsageError(f"cannot make a tensor of {describe(data)}: expected numbers or strings")
         self._set_array(array)
 
     def _set_array(self, array: Array) -> Tensor:
@@ -83,6 +84,11 @@ class Tensor:
         cls, dtype: ElementType, shape: tuple[int, ...], load: Callable[[], Array], source: object = None
     ) -> Tensor:
         """Return a tensor that calls `load` for its data when that is first needed."""
+        if type(dtype) is not ElementType or type(shape) is not tuple or not callable(load):
+            call = "Tensor.lazy('float32', (2, 3), lambda: array)"
+            check_kind(load, Callable, "load", "a function", call)  # type: ignore[arg-type]
+            dtype = element_type(dtype)
+            shape = tuple(map(int, check_list(shape, int | np.integer, "shape", "a tuple of integers", call)))
         tensor = cls.__new__(cls)
         tensor.dtype, tensor.shape, tensor._load, tensor.source = dtype, shape, load, source
         tensor._array = tensor._type = None
@@ -91,6 +97,9 @@ class Tensor:
     @classmethod
     def of_type(cls, tensor_type: TensorType) -> Tensor:
         """Return the tensor whose elements a type holds, as that of a small constant does. All must be numbers."""
+        if type(tensor_type) is not TensorType or not tensor_type.is_constant:
+            expected = "a TensorType whose elements are all known"
+            raise wrong_kind_error(tensor_type, "tensor_type", expected, "Tensor.of_type(og.constant([1, 2]).type)")
         tensor = cls.sharing(tensor_type.to_array())
         tensor._type = tensor_type
         return tensor

@@ -22,7 +22,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from opgraph.dims import Dim, interval
+from opgraph.arguments import check_kind, check_list
+from opgraph.dims import Dim, dim, interval
 from opgraph.dims.expr import ONE, ZERO, as_dim, product, static_dim
 from opgraph.dims.facts import Facts
 from opgraph.errors import LimitError
@@ -184,7 +185,11 @@ class TensorType:
         """
         result_dtype = self.dtype if dtype is None else element_type(dtype)
         if dims is not ...:
-            return tensor_type(result_dtype, dims)
+            try:
+                return tensor_type(result_dtype, dims)
+            except TypeError:
+                check_list(dims, object, "dims", "a list of dims", "x.like([n, 3], dtype='int64')")
+                raise
         if result_dtype is self.dtype and self.elements is None and self.value_ranges is None:
             return self
         return _uninitialized(TensorType)._initialize(result_dtype, self.known_dims, None, None)
@@ -303,8 +308,13 @@ class SequenceType:
     """
 
     element: TensorType
-    length: Dim = attrs.field(factory=interval)
+    length: Dim = attrs.field(factory=interval, converter=dim)
     items: tuple[TensorType, ...] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        call = "og.SequenceType(og.TensorType('float32', ['N']))"
+        check_kind(self.element, TensorType, "element", "a TensorType", call)
+        check_kind(self.items, tuple | None, "items", "a tuple of TensorTypes", call)
 
     def __repr__(self) -> str:
         return f"sequence({self.element}, {self.length})"
@@ -317,6 +327,10 @@ class OptionalType:
 
     element: TensorType | SequenceType | MapType | MapSequenceType
 
+    def __attrs_post_init__(self) -> None:
+        call = "og.OptionalType(og.TensorType('float32', ['N']))"
+        check_kind(self.element, _NonOptionalType, "element", "the type of a tensor, a sequence or a map", call)
+
     def __repr__(self) -> str:
         return f"optional({self.element})"
 
@@ -326,8 +340,8 @@ class OptionalType:
 class MapType:
     """The type of a dict from integers or strings to scalars, as the ops DictVectorizer and CastMap take it."""
 
-    key: ElementType
-    value: ElementType
+    key: ElementType = attrs.field(converter=element_type)
+    value: ElementType = attrs.field(converter=element_type)
 
     @property
     def element(self) -> TensorType:
@@ -347,7 +361,10 @@ class MapSequenceType:
     """
 
     element: MapType
-    length: Dim = attrs.field(factory=interval)
+    length: Dim = attrs.field(factory=interval, converter=dim)
+
+    def __attrs_post_init__(self) -> None:
+        check_kind(self.element, MapType, "element", "a MapType", "og.MapSequenceType(og.MapType('int64', 'float32'))")
 
     def __repr__(self) -> str:
         return f"sequence({self.element}, {self.length})"
@@ -398,7 +415,7 @@ def map_dims(value_type: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
 
 def without_elements(value_type: ValueType) -> ValueType:
     """Return the type without its known elements and value ranges."""
-    return map_dims(value_type, lambda dim: dim)
+    return map_dims(value_type, lambda size: size)
 
 
 def without_sizes(value_type: ValueType) -> ValueType:

@@ -18,9 +18,11 @@ from opgraph.analysis.receptive_fields.growth import AxisReads, follow_axis
 from opgraph.analysis.receptive_fields.regions import Positions, enclosing_range, find_regions_read
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes
+from opgraph.arguments import check_int, check_kind
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Link, Node
+from opgraph.graph.argument_checks import check_graph
 from opgraph.types import Array
 
 # How many positions are followed along an axis. Their reads are periodic, and longer periods are not seen whole.
@@ -75,13 +77,14 @@ class ReceptiveField:
     """
 
     def __init__(self, graph: Graph, tensor: str | None = None, sizes: Mapping[SymbolLike, int] | None = None) -> None:
+        check_graph(graph, "og.receptive_field(GRAPH)")
         named = with_named_dims(graph)
         self._graph = graph.clone() if named is graph else named
         if tensor is None and not graph.outputs:
             raise UsageError("the model has no output")
         self.tensor = self._graph.outputs[0].name if tensor is None else self._graph.value(tensor).name
         """The name of the tensor."""
-        self._requested_sizes = validate_sizes(self._graph, sizes or {})
+        self._requested_sizes = validate_sizes(self._graph, {} if sizes is None else sizes)
         self._latest_flow: AxisFlow | None = None
 
     @cached_property
@@ -166,9 +169,11 @@ class ReceptiveField:
 
     def _parse_region(self, where: Mapping[int, range], shape: StaticShape) -> list[Positions]:
         """Check the caller's ranges, and return an ascending range for every axis."""
+        call = "field.region({2: range(0, 8)})"
+        check_kind(where, Mapping, "where", "a dict from axes to ranges", call)
         region: list[Positions] = [range(size) for size in shape]
         for axis, part in where.items():
-            if not -len(shape) <= axis < len(shape):
+            if not -len(shape) <= check_int(axis, "an axis", call) < len(shape):
                 raise UsageError(f"{self.tensor!r} has the shape {list(shape)}, and so no axis {axis}")
             if not isinstance(part, range) or not _lies_within(part, shape[axis]):
                 raise UsageError(f"expected a range within the {shape[axis]} positions of axis {axis}, found {part!r}")

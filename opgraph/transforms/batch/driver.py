@@ -23,6 +23,7 @@ from opgraph.dims.keys import SymbolLike, symbol_name
 from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.assumed import restate, set_assumed
 from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
@@ -76,13 +77,14 @@ def make_batched(
         >>> print(og.make_batched(graph, "N").outputs[0].shape)
         [N, 24]
     """
+    check_graph(graph, "og.make_batched(GRAPH)")
     check_stateless(graph)
     source = with_functions_inlined(graph)
     if source is graph:
         source = graph.clone()
     name_anonymous_dims(source)
     drop_declared_sizes(source)
-    batch = find_batch_axes(source, axes or {}, shared)
+    batch = find_batch_axes(source, {} if axes is None else axes, shared)
     source, zip_maps = _remove_zip_maps(source)
     batch_symbols = _find_batch_symbols(source, batch)
     # What is assumed of the batch is set aside until the end, since the work is done on a single sample.

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from opgraph.arguments import check_int, check_kind, check_list
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import AdaptationError, UsageError, unknown_name_error
@@ -50,7 +51,10 @@ def find_batch_axes(graph: Graph, axes: Mapping[str, int], shared: Iterable[str]
         UsageError: A name or an axis does not exist, the arguments contradict each other, or no input is left.
         AdaptationError: An input is not a tensor of known rank, or the inputs disagree on the size of the batch.
     """
-    shared = {shared} if isinstance(shared, str) else set(shared)
+    call = "og.make_batched(graph, axes={name: 0}, shared=[other_name])"
+    check_kind(axes, Mapping, "axes", "a dict by input or output name", call)
+    axes = {name: check_int(axis, "a batch axis", call) for name, axis in axes.items()}
+    shared = {shared} if isinstance(shared, str) else set(check_list(shared, str, "shared", "a list of names", call))
     names = [value.name for value in (*graph.inputs, *graph.outputs)]
     for name in (*axes, *sorted(shared)):
         if name not in names:

@@ -18,6 +18,7 @@ import attrs
 from opgraph import ops
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.valid import accepted_sets, joint_conditions, plain_sets, tolerated_sizes
+from opgraph.arguments import check_kind
 from opgraph.conversion.lowerings.slicing import pad_by_gathering
 from opgraph.dims import Condition, Dim, symbol
 from opgraph.dims.atoms import INF
@@ -25,6 +26,7 @@ from opgraph.dims.conditions import TRUE, substitute
 from opgraph.errors import AdaptationError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.assumed import restate, set_assumed
 from opgraph.graph.clone import copy_nodes
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
@@ -110,6 +112,8 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
         >>> print(report.padded["H"])
         2*((H + 1)//2)
     """
+    check_graph(graph, "og.accept_any_size(GRAPH)")
+    check_kind(mode, str, "mode", "a name", "og.accept_any_size(graph, mode='edge')")
     if mode not in _MODES:
         raise unknown_name_error("mode", mode, _MODES)
     source = graph.clone()

@@ -7,14 +7,17 @@ one choice of a cut for each symbol. So 5 cuts along H and 4 along W make 20 til
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
 
 import attrs
 import numpy as np
 
+from opgraph.arguments import check_int, check_list, wrong_kind_error
 from opgraph.errors import EvaluationError, LimitError, UsageError, unknown_name_error
+from opgraph.graph import Graph
+from opgraph.graph.argument_checks import check_by_input
 from opgraph.progress import track
 from opgraph.types import Array, TensorType
 
@@ -98,7 +101,8 @@ class Tiling:
         return map(self._make_tile, itertools.product(*self._cuts.values()))
 
     def __getitem__(self, index: int) -> Tile:
-        flat_index = range(len(self))[index]  # This resolves a negative index, and raises an IndexError as lists do.
+        # This resolves a negative index, and raises an IndexError as lists do.
+        flat_index = range(len(self))[check_int(index, "the index of a tile", "plan[0]")]
         counts = [len(cuts) for cuts in self._cuts.values()]
         cut_indices = np.unravel_index(flat_index, counts or [1])
         return self._make_tile([cuts[int(i)] for cuts, i in zip(self._cuts.values(), cut_indices)])
@@ -134,6 +138,10 @@ class Tiling:
             EvaluationError: An input is missing, or an array or a tile's result does not fit the plan.
             UsageError: `out` does not match the model's outputs.
         """
+        if isinstance(model, Graph) or not callable(model):  # Calling a graph would copy its nodes, not run them.
+            call = "plan.run(lambda feeds: og.evaluate(graph, feeds), feeds)"
+            raise wrong_kind_error(model, "model", "a function that runs the model on one tile", call)
+        check_by_input(feeds, self.inputs, "feeds", "array", "plan.run(model, DICT)")
         for name, input_type in self.inputs.items():
             if name not in feeds:
                 raise EvaluationError(f"input {name!r} is missing; expected {input_type}")
@@ -143,9 +151,7 @@ class Tiling:
             tile = self[tile_index]
             tile_feeds = {name: _read_part(feeds[name], slices) for name, slices in tile.inputs.items()}
             returned = model({**feeds, **tile_feeds})
-            arrays = [returned[name] for name in self.outputs] if isinstance(returned, Mapping) else list(returned)
-            if len(arrays) != len(results):
-                raise EvaluationError(f"expected {len(results)} outputs from each tile, found {len(arrays)}")
+            arrays = self._in_output_order(returned)
             for index, name in enumerate(self.outputs):
                 _check_shape(f"a tile's output {name!r}", arrays[index], self._tile_shapes[index])
                 results[index][tile.outputs[index]] = np.asarray(arrays[index])[tile.keep[index]]
@@ -174,11 +180,27 @@ class Tiling:
             targets.append(_to_slices(output_type, {part.axis: part.target for part in parts}))
         return Tile(inputs, tuple(keep), tuple(targets))
 
+    def _in_output_order(self, returned: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """Return what the model has returned for one tile as a list with an array for each output."""
+        if isinstance(returned, Mapping):
+            for name in self.outputs:
+                if name not in returned:
+                    raise EvaluationError(f"output {name!r} is missing from the dict that the model returned")
+            return [returned[name] for name in self.outputs]
+        if hasattr(returned, "shape") or not isinstance(returned, Iterable):
+            call = "plan.run(lambda feeds: [output], feeds)"
+            raise wrong_kind_error(returned, "the model's result", "a list or a dict of arrays", call)
+        arrays = list(returned)
+        if len(arrays) != len(self.outputs):
+            raise EvaluationError(f"expected {len(self.outputs)} outputs from each tile, found {len(arrays)}")
+        return arrays
+
     def _prepare_outputs(self, out: Sequence[Any] | Mapping[str, Any] | None) -> list[Any]:
         """Return an array for each whole output: the caller's, once it is checked, or else a new one."""
         if out is not None and hasattr(out, "shape"):  # It is a single array.
             out = [out]
         if out is not None and not isinstance(out, Mapping):
+            out = check_list(out, object, "out", "a list or a dict of arrays", "plan.run(model, feeds, out=[array])")
             if len(out) != len(self.outputs):
                 raise UsageError(
                     f"`out` must have an array or None for each of {len(self.outputs)} outputs, found {len(out)}"

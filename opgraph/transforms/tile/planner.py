@@ -26,6 +26,7 @@ from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
+from opgraph.graph.argument_checks import check_graph
 from opgraph.transforms.common import refusal
 from opgraph.transforms.tile.checker import InputRates, TileChecker
 from opgraph.transforms.tile.plan import Cut, OutputPart, Tiling
@@ -78,6 +79,7 @@ def tiling(
         >>> [tile.inputs["x"][2].start for tile in plan]
         [0, 30, 60]
     """
+    check_graph(graph, "og.tiling(GRAPH, sizes, tile)")
     graph = with_named_dims(graph)
     if not graph.symbols:
         raise UsageError(
