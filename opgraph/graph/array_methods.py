@@ -15,14 +15,16 @@ from types import EllipsisType
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
+import sympy
 
 from opgraph.dims import Dim
 from opgraph.errors import InputTypeError
 from opgraph.types import Array, PartialShape, Tensor
 from opgraph.types.element_type import DTypeLike
 
-_NUMBER_TYPES = (int, float, complex, Dim, np.generic, np.ndarray, Tensor)
+_NUMBER_TYPES = (int, float, complex, Dim, sympy.Expr, np.generic, np.ndarray, Tensor)
 _Index = SupportsIndex | slice | EllipsisType | None
+_Axis = int | np.integer[Any] | Sequence[int] | None
 
 
 @functools.cache
@@ -80,6 +82,57 @@ class ArrayMethods:
     def T(self) -> Self:
         """The value with its axes reversed."""
         return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        """The value with its last two axes swapped, which transposes each matrix of a batch."""
+        return self._build("matrix_transpose", self)
+
+    # The reductions have numpy's parameters in numpy's order, which is how `np.sum(x)` and its like call them.
+
+    def sum(self, axis: _Axis = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False) -> Self:
+        """Return the sum of the elements along some axes, as numpy does.
+
+        Args:
+            axis: An axis or a tuple of them. None stands for all axes, and an empty tuple for none.
+            dtype: The element type to sum in. By default it is int64 for bools and signed integers, uint64 for
+                unsigned integers, and otherwise the value's own.
+            out: This must be None.
+            keepdims: Whether each reduced axis stays in the result, with size 1.
+
+        Raises:
+            OpgraphError: If an axis is out of range or repeated, or the element type is unknown or not numeric.
+
+        Example:
+            >>> x = og.parameter("x", "uint8", ["N", 3, "W"])
+            >>> print(x.sum((1, 2)).type, x.sum(-1, "float32", keepdims=True).type)
+            uint64[N] float32[N, 3, 1]
+        """
+        return self._build("sum", self, axis, dtype, out, keepdims)
+
+    def mean(
+        self, axis: _Axis = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
+    ) -> Self:
+        """Return the mean of the elements along some axes, as numpy does. The arguments are those of `sum`.
+
+        Bools and integers give float64, unless `dtype` names another float type. The mean of no elements is NaN, which
+        takes a few nodes after the ReduceMean if a reduced axis may be empty.
+        """
+        return self._build("mean", self, axis, dtype, out, keepdims)
+
+    def max(self, axis: _Axis = None, out: None = None, keepdims: bool = False) -> Self:
+        """Return the greatest element along some axes, as numpy does. The arguments are those of `sum`.
+
+        An axis of size 0 is refused. If a symbolic size turns out to be 0, the result is the least number of the type.
+        """
+        return self._build("max", self, axis, out, keepdims)
+
+    def min(self, axis: _Axis = None, out: None = None, keepdims: bool = False) -> Self:
+        """Return the least element along some axes, as numpy does. The arguments are those of `sum`.
+
+        An axis of size 0 is refused. If a symbolic size turns out to be 0, the result is the type's greatest number.
+        """
+        return self._build("min", self, axis, out, keepdims)
 
     def __getitem__(self, index: _Index | Self | tuple[_Index | Self, ...]) -> Self:
         return self._build("index", self, index)
@@ -161,6 +214,8 @@ class ArrayMethods:
     def __eq__(self, other: object) -> bool: ...
     def __eq__(self, other: object) -> Self | bool:
         """Compare elementwise. In an `if` or with `in`, the result tells whether both sides are the same object."""
+        if isinstance(other, sympy.Expr):
+            return self._build("Equal", self, other)._refusing_sympys_negation()
         if isinstance(other, _NUMBER_TYPES):
             return self._build("Equal", self, other)._false_until_used()
         if other is None:
@@ -185,6 +240,10 @@ class ArrayMethods:
 
     def _without_truth_until_used(self) -> Self:
         """Make the new result of `<` or its like refuse truth tests until it is used. `Value` implements this."""
+        raise NotImplementedError
+
+    def _refusing_sympys_negation(self) -> Self:
+        """Do the same for the new result of `==` with a sympy expression. `Value` implements this."""
         raise NotImplementedError
 
     def __and__(self, other: object) -> Self:

@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 
 from opgraph.dims import Dim
+from opgraph.dims.expr import as_dim
 from opgraph.errors import InputTypeError, UsageError
 from opgraph.graph.op import Op
 from opgraph.graph.traits import Prefer
@@ -58,6 +60,9 @@ class PythonNumbers(NamedTuple):
             return cls([], tuple(shape))
         # numpy's integers may be mixed in, but on their own they keep their element type.
         classes = set(map(type, items))
+        if not classes <= _NUMBER_CLASSES and any(issubclass(c, sympy.Expr) for c in classes):
+            items = [_number_from_sympy(item) if isinstance(item, sympy.Expr) else item for item in items]
+            classes = set(map(type, items))
         if classes & _NUMBER_CLASSES and all(c in _NUMBER_CLASSES or issubclass(c, np.integer) for c in classes):
             return cls([_to_python_number(item) for item in items], tuple(shape))
         return None
@@ -97,6 +102,17 @@ class PythonNumbers(NamedTuple):
         if dtype is None and self.own_dtype is ElementType.FLOAT32:
             dtype = ElementType.FLOAT32  # numpy would pick float64. Its choice for the other kinds is the right one.
         return Tensor.sharing(Tensor(self.items, dtype).numpy().reshape(self.shape))
+
+
+def _number_from_sympy(expression: sympy.Expr) -> Dim | float:
+    """Return the dim that a sympy expression stands for, or a float for a number such as 1/2 or pi.
+
+    Raises:
+        UsageError: If no dim can express it, as for `sqrt(H)`.
+    """
+    if expression.is_number and expression.is_extended_real and not expression.is_integer:
+        return float(expression)
+    return as_dim(expression)
 
 
 def _to_python_number(item: object) -> Dim | complex:

@@ -145,6 +145,11 @@ class Value(ArrayMethods):
         return limited_shape(tensor_type.known_dims, lambda sizes: self.node._breaks_assumption(self, sizes))
 
     @property
+    def ndim(self) -> int:
+        """The number of axes. If that is unknown, this raises a `ShapeError`, whereas `shape.rank` gives None."""
+        return len(self.shape)
+
+    @property
     def dtype(self) -> ElementType:
         """The element type. For a sequence or an optional, this is the element type of the tensors in it."""
         return inner_tensor_type(self.local_type).dtype
@@ -270,6 +275,10 @@ class Value(ArrayMethods):
         self.__class__ = _UnusedOrdering  # type: ignore[assignment]
         return self
 
+    def _refusing_sympys_negation(self) -> Self:
+        self.__class__ = _UnusedSympyEquality  # type: ignore[assignment]
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
         return _restore_value, (self.node, self.index)
 
@@ -311,6 +320,21 @@ class _UnusedOrdering(_UnusedEquality):  # type: ignore[misc]
         raise InputTypeError(
             "a comparison of values is neither true nor false while the graph is built; "
             "use `&`, `|` and `~` for `and`, `or` and `not`, and ops such as Where, If, Max and Min to choose"
+        )
+
+
+class _UnusedSympyEquality(_UnusedEquality):  # type: ignore[misc]
+    """The class of the result of `x == H`, for a sympy expression `H`, until that is used as an operand.
+
+    Testing its truth is an error, because sympy computes `H != x` as `not H == x`, which would silently be True.
+    """
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        raise InputTypeError(
+            "a comparison of a value with a sympy expression is neither true nor false while the graph is built; "
+            "for `H != x`, write `x != H`"
         )
 
 

@@ -12,15 +12,21 @@ import numpy as np
 
 from opgraph.errors import UsageError
 
+_PYTHON_SCALAR_TYPES = (bool, int, float, complex, str, bytes, object)
+
 
 class ElementType(enum.StrEnum):
     """The type of a tensor's elements. `DYNAMIC` means that it is unknown.
 
     Each member is a string: the name that numpy or `ml_dtypes` gives the type. Calling the class converts from such a
-    name, from nGraph's short name, or from a numpy dtype, and raises `UsageError` for anything else.
+    name, from nGraph's short name, or from a numpy dtype, and raises `UsageError` for anything else. A member equals
+    its name, and numpy's dtype and scalar type for it. It has the hash of its name, so only members and names find it
+    in a set or a dict.
 
     Example:
         >>> og.ElementType("f32") is og.ElementType(np.float32) is og.ElementType.FLOAT32
+        True
+        >>> og.ElementType.FLOAT32 == np.float32
         True
     """
 
@@ -63,6 +69,33 @@ class ElementType(enum.StrEnum):
         elif isinstance(value, np.dtype | type):
             return element_type_from_numpy(np.dtype(value))
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
+
+    # These two cost a Python call, so code that runs for every node compares members with `is`, or looks in a set.
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is ElementType:
+            return self is other
+        if isinstance(other, str):
+            return str.__eq__(self, other)
+        if isinstance(other, np.dtype | type):
+            return self._equals_numpy_type(other)
+        return NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def _equals_numpy_type(self, other: np.dtype[np.generic] | type) -> bool:
+        """Return whether a dtype, or a scalar type such as `np.float32` or `bool`, stands for this element type."""
+        if isinstance(other, type):
+            # `np.dtype` also takes any other class, as `object`, and in some versions an abstract one like `np.number`.
+            if other not in _PYTHON_SCALAR_TYPES and other not in np.sctypeDict.values():
+                return False
+            other = np.dtype(other)
+        if self is ElementType.STRING:
+            return other.kind in "OSUT"
+        return self is not ElementType.DYNAMIC and self.numpy == other
 
     @cached_property
     def numpy(self) -> np.dtype[np.generic]:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypeAlias, final, overload
 
 import attrs
 import numpy as np
+import sympy
 from numpy.typing import NDArray
 
 from opgraph.arguments import check_kind, check_list
@@ -176,7 +177,9 @@ class TensorType:
         # A Ratio that is marked as rounded is only close to the float that the model computes.
         return not any(item is None or getattr(item, "rounded", False) for item in self.elements)
 
-    def like(self, dims: Iterable[Dim | int] | EllipsisType | None = ..., dtype: DTypeLike | None = None) -> TensorType:
+    def like(
+        self, dims: Iterable[Dim | int | sympy.Expr] | EllipsisType | None = ..., dtype: DTypeLike | None = None
+    ) -> TensorType:
         """Return a type like this one, without any knowledge of the elements.
 
         Args:
@@ -233,7 +236,7 @@ _uninitialized = object.__new__
 
 def tensor_type(
     dtype: ElementType,
-    dims: Iterable[Dim | int] | None,
+    dims: Iterable[Dim | int | sympy.Expr] | None,
     elements: Elements | None = None,
     value_ranges: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:

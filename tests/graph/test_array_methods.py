@@ -6,6 +6,7 @@ import random
 import numpy as np
 import onnx
 import pytest
+import sympy
 
 import opgraph as og
 from opgraph import errors, ops
@@ -200,3 +201,68 @@ def test_minus_one_in_a_concatenated_shape_means_what_its_place_says():
     assert og.PartialShape(flat) == ["N", 3, None]
     with pytest.raises(errors.ShapeError, match="rank is unknown"):
         og.PartialShape() + [1]  # noqa: RUF005
+
+
+def test_ndim_and_mT():
+    assert_as_numpy(lambda x: x.mT * x.ndim, numbers(2, 3, 4))
+    assert_as_numpy(lambda x: x.mT @ x, numbers(2, 3))
+    with pytest.raises(errors.ShapeError, match="at least two axes"):
+        _ = og.parameter("x", "float32", [3]).mT
+    with pytest.raises(errors.ShapeError, match="rank is unknown"):
+        _ = og.parameter("x").ndim
+
+
+def test_an_element_type_equals_numpys_type_and_no_other():
+    for dtype in og.ElementType:
+        for other in set(og.ElementType) - {og.ElementType.DYNAMIC}:
+            for spelling in other, other.value, other.numpy, str if other == "string" else other.numpy.type:
+                expected = dtype is other
+                assert (dtype == spelling, spelling == dtype, dtype in [spelling]) == (expected,) * 3
+                assert (dtype != spelling, spelling != dtype) == (not expected,) * 2
+    assert bool == og.ElementType.BOOL and float != og.ElementType.FLOAT32  # noqa: E721
+    assert not any(dtype == other for dtype in og.ElementType for other in (None, 1, np.floating, og.Graph))
+    assert {"float32": 1}[og.ElementType.FLOAT32] == {og.ElementType.FLOAT32: 1}["float32"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n, h: x.reshape(n * h, -1),
+        lambda x, n, h: x.reshape((h, n, 4)),
+        lambda x, n, h: x[:, :, 0].reshape(n * h),
+        lambda x, n, h: x[n - 1, h // 2 : h, :: -(n - n + 1)],
+        lambda x, n, h: x[:, h - 2 :: -1],
+        lambda x, n, h: (h * x + n) / (h + 1) - (n - x) + h**x + x**n + x % h + h // (abs(x) + 1),
+        lambda x, n, h: (h < x) ^ (x >= n) ^ (x == h) ^ (n == x) ^ (x != h),
+    ],
+)
+@pytest.mark.parametrize("assumptions", [{}, {"integer": True, "positive": True}])
+@pytest.mark.parametrize("declares_symbols", [True, False])
+def test_sympy_expressions_are_operands(function, assumptions, declares_symbols):
+    n, h = sympy.symbols("N H", **assumptions)
+    x = og.parameter("x", "float32", [n, h, 4] if declares_symbols else ["N", "H", 4])
+    array = numbers(2, 3, 4) / 4
+    graph = og.Graph([x], [function(x, n, h)])
+    expected = function(array, 2, 3)
+    assert_same(og.evaluate(graph, {"x": array}), [expected])
+    assert graph.outputs[0].shape.evaluate({"N": 2, "H": 3}) == expected.shape
+
+
+def test_sympy_expressions_are_inputs_of_ops_and_sizes_of_types():
+    n, h = sympy.symbols("N H", integer=True, positive=True)
+    x = og.parameter("x", "float32", [n, h])
+    outputs = [
+        ops.Reshape()(x, [h, sympy.Integer(-1)]),
+        ops.Range()(0, 2 * h, 1),
+        ops.Expand()(x, [og.constant(2), n, x.shape[1]]),
+        ops.Mul()(x[0, :2], [h, 0.5]) * sympy.Rational(1, 2),
+    ]
+    array = numbers(2, 3)
+    expected = [array.reshape(3, 2), np.arange(6), np.stack([array, array]), np.float32([-4.5, -0.5])]
+    assert_same(run_ort(og.Graph([x], outputs), {"x": array}), expected)
+    assert x.type.like([n, h // 2, sympy.Integer(3)]).shape == ["N", "H//2", 3]
+    for mistake in lambda: x / sympy.sqrt(h), lambda: x.reshape(h / 2, -1), lambda: x[sympy.Rational(1, 2)]:
+        with pytest.raises(errors.UsageError):
+            mistake()
+    with pytest.raises(errors.InputTypeError, match="write `x != H`"):
+        _ = h != x  # sympy negates the result of `==` with `not`.

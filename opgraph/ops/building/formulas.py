@@ -134,7 +134,7 @@ class FormulaBuilder:
         elements = tuple(map(as_dim, dims))
         if all(dim.is_static for dim in elements):
             # A constant can outgrow int64, because nested divisions are merged by multiplying their divisors.
-            if any(abs(int(dim)) >= 2**63 for dim in elements):
+            if not all(-(2**63) <= int(dim) < 2**63 for dim in elements):
                 raise CannotBuildError
             return int64_constant([int(dim) for dim in elements])
         if elements not in self._vectors:

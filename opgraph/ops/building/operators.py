@@ -16,6 +16,7 @@ from opgraph.errors import InputTypeError, ShapeError
 from opgraph.graph import Node, Op, Operand, Value, constant
 from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.node import as_value
+from opgraph.ops.building.reductions import build_max, build_mean, build_min, build_sum
 from opgraph.ops.building.subscripts import build_subscript
 from opgraph.ops.elementwise.arithmetic import Add, Div, Mod, Mul, Pow, Sub, fmod_to_mod
 from opgraph.ops.elementwise.casts import Cast
@@ -156,6 +157,14 @@ def _transpose(x: Value, arguments: tuple[Operand, ...]) -> Value:
     return op.evolve(perm=[axis + rank if -rank <= axis < 0 else axis for axis in axes])(x)
 
 
+def _matrix_transpose(x: Value) -> Value:
+    """Build `x.mT`, which swaps the last two axes."""
+    rank = x.ndim
+    if rank < 2:
+        raise ShapeError(f"mT needs at least two axes, found the shape {x.shape}")
+    return Transpose(perm=(*range(rank - 2), rank - 1, rank - 2))(x)
+
+
 # Lists as inputs.
 
 
@@ -205,6 +214,11 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "astype": _astype,
     "reshape": _reshape,
     "transpose": _transpose,
+    "matrix_transpose": _matrix_transpose,
+    "sum": build_sum,
+    "mean": build_mean,
+    "max": build_max,
+    "min": build_min,
     "index": build_subscript,
 }
 

@@ -14,10 +14,11 @@ import operator
 from typing import NamedTuple, SupportsIndex
 
 import numpy as np
+import sympy
 
 from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import indicator
-from opgraph.dims.expr import as_dim
+from opgraph.dims.expr import as_dim, is_torch_size
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Value
 from opgraph.graph.leaves import Identity
@@ -102,6 +103,8 @@ def _expand_ellipsis(x: Value, items: list[object]) -> list[object]:
 
 def _to_position(item: object) -> _Position:
     """Check an index or a part of a slice, and return it as a dim or an int64 scalar. Numbers are clamped to int64."""
+    if isinstance(item, sympy.Expr) or is_torch_size(item):
+        item = as_dim(item)
     if isinstance(item, Value) and item.dtype.is_integer and item.shape.rank == 0:
         return item if item.dtype == "int64" else item.astype("int64")
     if isinstance(item, Dim) and not item.is_static:
