@@ -10,8 +10,10 @@ import numpy as np
 
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import cast_like, softmax, widen_floats
-from opgraph.ops.numerical.reductions import ReduceProd
+from opgraph.ops.elementwise.unary import Exp, Log
+from opgraph.ops.numerical.reductions import ReduceMax, ReduceProd, ReduceSum
 from opgraph.ops.tensors.reshaping import Flatten, Reshape
 from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
@@ -50,11 +52,11 @@ class SoftmaxLike(Op):
     def decompose(self, x: Value) -> Value | None:
         """Build the same op along the last axis, where every opset gives it the same meaning.
 
-        Return None if the op is of that form already.
+        If the op is of that form already, build its definition.
         """
         on_last_axis = self.evolve(axis=-1, flatten=False)
         if self.axis == -1 or self.axis + 1 == x.shape.rank:
-            return on_last_axis(x) if self.flatten else None
+            return on_last_axis(x) if self.flatten else self._build_definition(x)
         if self.flatten:
             normalized = on_last_axis(Flatten(axis=self.axis)(x))
             return Reshape(allowzero=True)(normalized, Shape()(x))
@@ -70,6 +72,10 @@ class SoftmaxLike(Op):
         perm[self.axis], perm[-1] = perm[-1], perm[self.axis]
         return on_last_axis(x.transpose(perm)).transpose(perm)
 
+    def _build_definition(self, x: Value) -> Value | None:
+        """Build the op along the last axis from reductions and elementwise ops, or return None if that cannot be."""
+        return None
+
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         """Link the axes that are not normalised, since batching and tiling may split only those."""
         x = inputs[0]
@@ -77,6 +83,14 @@ class SoftmaxLike(Op):
             leading_axes = range(x.rank)[: self.axis]
             return identity_links(0, leading_axes)
         return identity_links_except(x, self.axis)
+
+
+def _minus_maximum(x: Value) -> tuple[Value, list[int]]:
+    """Return `x` less its maximum along the last axis, so that no exponential overflows, and a list of that axis."""
+    # On an empty tensor, ONNX Runtime reduces the right axis only if that is counted from the front.
+    axes = [x.shape.rank - 1 if x.shape.rank else -1]
+    wide = upcast_floats(x)
+    return wide - ReduceMax()(wide, axes), axes
 
 
 class Softmax(SoftmaxLike):
@@ -91,6 +105,11 @@ class Softmax(SoftmaxLike):
     def _apply(self, x: Array, axis: int) -> Array:
         return softmax(x, axis)
 
+    def _build_definition(self, x: Value) -> Value:
+        shifted, axes = _minus_maximum(x)
+        terms = Exp()(shifted)
+        return cast_to(terms / ReduceSum()(terms, axes), x.dtype)
+
 
 class LogSoftmax(SoftmaxLike):
     """Computes the natural logarithm of Softmax, and has the same attributes."""
@@ -101,6 +120,10 @@ class LogSoftmax(SoftmaxLike):
         other_terms = np.exp(shifted)
         np.put_along_axis(other_terms, x.argmax(axis, keepdims=True), 0, axis)
         return shifted - np.log1p(other_terms.sum(axis, keepdims=True))
+
+    def _build_definition(self, x: Value) -> Value:
+        shifted, axes = _minus_maximum(x)
+        return cast_to(shifted - Log()(ReduceSum()(Exp()(shifted), axes)), x.dtype)
 
     def can_fold(self, x: Tensor) -> bool:
         # Beside an element that is +inf, the others become -inf here, but NaN in ONNX Runtime.
