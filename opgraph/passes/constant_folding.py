@@ -16,11 +16,13 @@ repairs in `checker_fixes` to the nodes that it cannot fold.
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from opgraph import ops
+from opgraph.arguments import check_kind
 from opgraph.errors import EvaluationError, KernelError, OpgraphError
 from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.attributes import largest_integer_attribute
@@ -63,6 +65,7 @@ class FoldConstants(ScopedPass):
     """
 
     def __init__(self, *, max_growth: int = MAX_GROWTH, dequantize: bool = False) -> None:
+        check_kind(max_growth, Real, "max_growth", "a number of bytes", "max_growth=2**20")
         self.max_growth = max_growth
         self.dequantize = dequantize
 

@@ -1,14 +1,20 @@
 """The `Pass` base class, the `PassManager` that runs passes in order, and the report that it returns."""
 
+from __future__ import annotations
+
+import inspect
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from typing import NamedTuple, cast
 
 import attrs
 
-from opgraph.errors import LimitError, UsageError
-from opgraph.graph import Graph
+from opgraph.arguments import check_kind, check_list, wrong_kind_error
+from opgraph.errors import ArgumentTypeError, LimitError, UsageError
+from opgraph.graph import Graph, Node, Op, Value
 from opgraph.progress import track
 
 
@@ -32,7 +38,7 @@ class Pass:
 
         By default it follows the class: `FoldConstants` is `fold-constants`.
         """
-        return re.sub(r"(?<=.)(?=[A-Z])", "-", type(self).__name__).lower()
+        return _name_from_class(self)
 
     def run(self, graph: Graph) -> bool:
         """Apply the pass to the graph, and return whether it changed anything."""
@@ -43,6 +49,13 @@ class Pass:
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
+def check_graph(graph: object, call: str) -> None:
+    """Raise `ArgumentTypeError` unless a pass has been given a graph. `call` is the function that takes it."""
+    if not isinstance(graph, Graph):
+        loading = "" if isinstance(graph, Value | Node | None) else ", after graph = og.load(model)"
+        raise wrong_kind_error(graph, "graph", "a Graph", f"{call}(graph){loading}")
+
+
 _GraphFunction = Callable[[Graph], object]
 
 
@@ -50,11 +63,6 @@ class _FunctionPass(Pass):
     """Makes a pass of a plain function that changes a graph in place."""
 
     def __init__(self, function: _GraphFunction) -> None:
-        # A class is callable too, but is surely a pass that someone forgot to instantiate.
-        if isinstance(function, type) or not callable(function):
-            raise UsageError(
-                f"expected a pass, such as RemoveDeadNodes(), or a function of a graph, found {function!r}"
-            )
         self._function = function
 
     @property
@@ -63,22 +71,62 @@ class _FunctionPass(Pass):
 
     def run(self, graph: Graph) -> bool:
         revision_before = graph.revision
-        result = self._function(graph)
-        if result is None or result is graph:
-            return graph.revision != revision_before
-        if isinstance(result, Graph):
-            raise UsageError(f"the pass {self.name} returned another graph, but must change the one that it is given")
-        return bool(result)
+        return _has_changed(self.name, self._function(graph), graph, revision_before)
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _as_pass(pass_or_function: Pass | _GraphFunction) -> Pass:
+def _has_changed(name: str, result: object, graph: Graph, revision_before: object) -> bool:
+    """Return whether a pass that has returned `result` has changed the graph. If it does not say, the graph does."""
+    if result is None or result is graph:
+        return graph.revision != revision_before
+    if isinstance(result, Graph):
+        raise UsageError(f"the pass {name} returned another graph, but must change the one that it is given")
+    return bool(result)
+
+
+def _name_of(pass_: object) -> str:
+    """Return the `name` of a pass. One that does not subclass `Pass` may have none, and is named after its class."""
+    return getattr(pass_, "name", None) or _name_from_class(pass_)
+
+
+def _name_from_class(pass_: object) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "-", type(pass_).__name__).lower()
+
+
+def _as_pass(item: object) -> Pass | PassManager:
     """Wrap a function as a pass. Any object with a `run` method is one already, whether or not it subclasses `Pass`."""
-    if hasattr(pass_or_function, "run") and not isinstance(pass_or_function, type):
-        return cast(Pass, pass_or_function)
-    return _FunctionPass(cast(_GraphFunction, pass_or_function))
+    call = "PassManager([RemoveDeadNodes(), og.simplify])"
+    if isinstance(item, type):
+        if hasattr(item, "run"):
+            call = f"an instance, as in PassManager([{item.__name__}()])"
+    elif hasattr(item, "run"):
+        return cast(Pass, item)
+    elif hasattr(item, "rewrite"):  # This is a `Rule`, whose module imports this one.
+        call = "PassManager([Rewriter([my_rule])])"
+    elif isinstance(item, list | tuple):
+        call = "PassManager([my_pass, *simplify_passes()])"
+    elif callable(item) and not isinstance(item, Op | Graph):
+        if takes_one_argument(item):
+            return _FunctionPass(item)
+        name = getattr(item, "__name__", "function")
+        raise ArgumentTypeError(
+            f"{name} cannot be called with just a graph, so it is not a pass; write lambda graph: {name}(graph, ...), "
+            f"or *{name}() if it returns a list of passes"
+        )
+    raise wrong_kind_error(item, "each of the passes", "a Pass, a PassManager or a function of a graph", call)
+
+
+def takes_one_argument(function: Callable[..., object]) -> bool:
+    """Return False if the function's signature rules out a call with one positional argument."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
 
 
 class PassRun(NamedTuple):
@@ -91,17 +139,25 @@ class PassRun(NamedTuple):
 
 def timed_run(pass_: Pass, graph: Graph) -> PassRun:
     """Run one pass on the graph, and return the record of that run."""
-    start = time.perf_counter()
-    changed = bool(pass_.run(graph))
-    return PassRun(pass_.name, changed, time.perf_counter() - start)
+    name, revision_before, start = _name_of(pass_), graph.revision, time.perf_counter()
+    changed = _has_changed(name, pass_.run(graph), graph, revision_before)
+    return PassRun(name, changed, time.perf_counter() - start)
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class PassReport:
     """What a sequence of passes did. The report is truthy if any of them changed the graph.
 
+    It prints as a table with a row for each pass: how often it ran, how many of those runs changed the graph, and how
+    long they took.
+
     Attributes:
-        runs: Every run of every pass, in order. A pass appears once for each round.
+        runs: Every run of every pass, in order, including those in nested managers. A pass appears once for each round.
+
+    Example:
+        >>> print(PassReport((PassRun("fold-constants", True, 0.25), PassRun("fold-constants", False, 0.1))))
+        pass            runs  changed  seconds
+        fold-constants     2        1    0.350
     """
 
     runs: tuple[PassRun, ...]
@@ -122,15 +178,28 @@ class PassReport:
     def __bool__(self) -> bool:
         return self.changed
 
+    def __repr__(self) -> str:
+        run_counts = Counter(run.name for run in self.runs)
+        change_counts = Counter(run.name for run in self.runs if run.changed)
+        width = max(map(len, ["pass", *run_counts]))
+        lines = [f"{'pass':{width}}  runs  changed  seconds"]
+        for name, seconds in self.seconds.items():
+            lines.append(f"{name:{width}}  {run_counts[name]:4}  {change_counts[name]:7}  {seconds:7.3f}")
+        return "\n".join(lines)
+
 
 class PassManager:
     """Runs passes in order.
 
     Args:
-        passes: Instances of `Pass`, or functions that change a graph in place. A function may return whether it changed
-            anything. If it returns None, the manager compares the graph's `revision` before and after.
+        passes: Instances of `Pass`, other managers, or functions that change a graph in place. A function may return
+            whether it changed anything. If it returns None, the manager compares the graph's `revision` before and
+            after. A nested manager runs to its end in each round, with its own `fixed_point` and `max_rounds`.
         fixed_point: Repeat all the passes, round after round, until a round changes nothing.
         max_rounds: The number of rounds after which to give up on reaching a fixed point.
+
+    Raises:
+        UsageError: If one of the passes is none of these, or `max_rounds` is not a positive integer.
 
     Example:
         >>> x = og.parameter("x", "float32", ["N"])
@@ -142,14 +211,18 @@ class PassManager:
     """
 
     def __init__(
-        self, passes: Iterable[Pass | _GraphFunction], *, fixed_point: bool = False, max_rounds: int = 100
+        self, passes: Iterable[Pass | PassManager | _GraphFunction], *, fixed_point: bool = False, max_rounds: int = 100
     ) -> None:
-        self.passes = [_as_pass(pass_) for pass_ in passes]
+        items = check_list(passes, object, "passes", "a list of passes", "PassManager([RemoveDeadNodes()])")
+        check_kind(max_rounds, Integral, "max_rounds", "an integer", "max_rounds=100")
+        if max_rounds < 1:
+            raise UsageError(f"max_rounds must be at least 1, found {max_rounds}")
+        self.passes = [_as_pass(item) for item in items]
         self.fixed_point = fixed_point
         self.max_rounds = max_rounds
 
     def __repr__(self) -> str:
-        names = ", ".join(pass_.name for pass_ in self.passes)
+        names = ", ".join(repr(pass_) if isinstance(pass_, PassManager) else _name_of(pass_) for pass_ in self.passes)
         suffix = ", to a fixed point" if self.fixed_point else ""
         return f"<PassManager {names}{suffix}>"
 
@@ -159,10 +232,13 @@ class PassManager:
         Raises:
             LimitError: If a fixed point is asked for, and round `max_rounds` still changes the graph.
         """
+        check_graph(graph, "manager.run")
         runs: list[PassRun] = []
         latest_round: list[PassRun] = []
         for number in range(1, self.max_rounds + 1):
-            latest_round = [timed_run(pass_, graph) for pass_ in track(self.passes, f"Round {number}")]
+            latest_round = []
+            for pass_ in track(self.passes, f"Round {number}"):
+                latest_round += pass_.run(graph).runs if isinstance(pass_, PassManager) else [timed_run(pass_, graph)]
             runs += latest_round
             if not self.fixed_point or not any(run.changed for run in latest_round):
                 return PassReport(tuple(runs))

@@ -8,6 +8,7 @@ rewrite keeps what the graph computes, which makes it safe to stop after any rou
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from opgraph.arguments import check_list
 from opgraph.errors import OpgraphError, PassError, unknown_name_error
 from opgraph.graph import Graph, Value
 from opgraph.graph.inference.cache import rewriting
@@ -18,7 +19,7 @@ from opgraph.passes.cse import MergeDuplicates
 from opgraph.passes.fusion import composites, linear, padding
 from opgraph.passes.fusion.runtime_patterns import FusionPreservingRewriter
 from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
-from opgraph.passes.manager import Pass, PassReport, PassRun, timed_run
+from opgraph.passes.manager import Pass, PassReport, PassRun, check_graph, timed_run
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.scope import ScopedPass
@@ -34,6 +35,7 @@ def infer_shapes(graph: Graph) -> None:
     Raises:
         OpgraphError: The first error that inference finds, such as a `ShapeError`. It names the node.
     """
+    check_graph(graph, "og.infer_shapes")
     InferShapes().run(graph)
 
 
@@ -68,6 +70,7 @@ def fold_constants(
         >>> [node.op.name for node in graph.nodes]
         ['Constant', 'Mul']
     """
+    check_graph(graph, "og.fold_constants")
     passes = [
         RemoveDeadNodes(),
         InlineFunctions(only_foldable=True),
@@ -130,6 +133,7 @@ def simplify(
         >>> [node.op.name for node in graph.nodes]
         ['Relu']
     """
+    check_graph(graph, "og.simplify")
     passes = simplify_passes(max_growth=max_growth, dequantize=dequantize)
     return _run_pipeline(graph, _without_skipped(passes, skip), freeze_defaults)
 
@@ -137,8 +141,8 @@ def simplify(
 def _without_skipped(passes: list[Pass], skip: Iterable[str]) -> list[Pass]:
     """Return the passes that `skip` does not name. A single string counts as one name."""
     by_name = {pass_.name: pass_ for pass_ in passes}
-    skipped_names = [skip] if isinstance(skip, str) else dict.fromkeys(skip)
-    for name in skipped_names:
+    names = [skip] if isinstance(skip, str) else skip
+    for name in dict.fromkeys(check_list(names, str, "skip", "a list of names of passes", "skip=['fold-constants']")):
         if name not in by_name:
             raise unknown_name_error("pass", name, by_name)
         del by_name[name]

@@ -17,7 +17,7 @@ from opgraph.graph.editing.rewriting import modify_in_place, propagate_metadata,
 from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.graph.inference.engine import Inference
-from opgraph.passes.manager import Pass
+from opgraph.passes.manager import Pass, check_graph
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
 
 
@@ -117,6 +117,7 @@ class ScopedPass(Pass):
         raise NotImplementedError
 
     def run(self, graph: Graph) -> bool:
+        check_graph(graph, "my_pass.run")
         with rewriting(graph) as is_outermost:
             # Within a pipeline, which has opened the outermost block, the passes of a round share one inference.
             types = graph.infer() if is_outermost else working_types(graph)

@@ -123,7 +123,7 @@ def is_in_fusion_pattern(node: Node) -> bool:
         for pattern in _PATTERNS_BY_LAST_OP[type(result.node.op)]:
             if not pattern._may_match(result):
                 continue
-            matches = pattern._matches(result, user=None, partial=EMPTY_MATCH)
+            matches = pattern._matches(result, use=None, partial=EMPTY_MATCH)
             if any(_relies_on(match, node) for match in matches):
                 return True
     return False

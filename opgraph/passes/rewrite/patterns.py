@@ -26,16 +26,19 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import attrs
 import numpy as np
 
+from opgraph.arguments import check_kind, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.pooling.ngraph import PoolNode
-from opgraph.passes.rewrite.predicates import attribute_tests, is_equivalent_op, may_be_uniform, uniform_value
+from opgraph.passes.rewrite.normal_forms import normal_form
+from opgraph.passes.rewrite.predicates import attribute_tests, has_equivalent_op, may_be_uniform, uniform_value
 from opgraph.types import Array
 
 _T = TypeVar("_T")
 # nGraph's pooling classes are node classes, which name their op in `op_class`. A pattern takes them as it does ops.
 _OpClass: TypeAlias = type[Op] | type[PoolNode]
 PatternLike: TypeAlias = "ValuePattern | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
+Use: TypeAlias = tuple[Node, int]  # A node, and the position of a value among its inputs.
 
 _PRECHECK_DEPTH = 3  # `_may_match` looks this many nodes upstream. Where paths rejoin, each level doubles its time.
 
@@ -85,10 +88,10 @@ EMPTY_MATCH = PartialMatch({})
 class ValuePattern:
     """The base class of everything that can stand for one input in a pattern. `a | b` matches what either does."""
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         """Return every way to extend `partial` so that this pattern matches the value.
 
-        `value` is None for an input that is left out. `user` is the node whose input it is, or None at the root.
+        `value` is None for an input that is left out. `use` says whose input it is, and is None at the root.
         """
         raise NotImplementedError
 
@@ -144,9 +147,8 @@ def _as_pattern(pattern_like: object) -> ValuePattern:
         items = np.asarray(pattern_like, object).flat
         if all(isinstance(item, int | float | complex | np.number | np.bool_) for item in items):
             return _Literal(np.asarray(pattern_like))
-    raise UsageError(
-        f"a pattern's input must be a name, a pattern, numbers, None or a last ..., found {pattern_like!r}"
-    )
+    expected = "a name, a pattern, numbers, None or a last ..."
+    raise wrong_kind_error(pattern_like, "a pattern's input", expected, "Pattern(ops.Add, 'x', Pattern(ops.Neg, 'y'))")
 
 
 # The leaves.
@@ -158,7 +160,10 @@ class _Name(ValuePattern):
 
     name: str
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def __attrs_post_init__(self) -> None:
+        check_kind(self.name, str, "name", "a str", "Const('weights'), or the numbers themselves to match a value")
+
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         return () if value is None else partial.bind(self.name, value)
 
     def _own_names(self) -> Sequence[str]:
@@ -172,7 +177,7 @@ class _Name(ValuePattern):
 class Const(_Name):
     """Matches any constant and binds it to a name, as in `Pattern(ops.MatMul, "x", Const("weights"))`."""
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         return () if value is None or value.tensor is None else partial.bind(self.name, value)
 
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
@@ -186,7 +191,7 @@ class Const(_Name):
 class Uniform(_Name):
     """Matches a constant or a ConstantOfShape and binds it. The rule then asks `uniform_value` what fills it."""
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         return partial.bind(self.name, value) if value is not None and may_be_uniform(value) else ()
 
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
@@ -196,7 +201,7 @@ class Uniform(_Name):
 class _Absent(ValuePattern):
     """Matches an optional input that is left out."""
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         return [partial] if value is None else ()
 
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
@@ -210,23 +215,32 @@ class _Literal(ValuePattern):
     """Matches a constant of given numbers, rounded to the constant's own element type if that is a float.
 
     A single number also matches a tensor full of it, provided that the tensor's shape makes no difference to its user.
+    Axes also match if they are counted from the other end.
     """
 
     def __init__(self, numbers: Array) -> None:
         self._numbers = numbers
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         if value is None or value.tensor_type.known_dims is None:
             return ()
         if self._numbers.ndim:
             actual = value.constant if value.tensor_type.static_shape == self._numbers.shape else None
         else:
-            actual = uniform_value(value) if _acts_as_a_scalar(value, user) else None
+            actual = uniform_value(value) if _acts_as_a_scalar(value, use) else None
         if actual is None:
             return ()
         with np.errstate(all="ignore"):
             expected = self._numbers.astype(value.dtype.numpy) if value.dtype.is_float else self._numbers
-        return [partial] if np.all(expected == actual) else ()
+        return [partial] if np.all(expected == actual) or self._names_same_axes(value, use) else ()
+
+    def _names_same_axes(self, value: Value, use: Use | None) -> bool:
+        """Return whether the value is an input of axes, and these numbers name the same ones in another way."""
+        actual = value.tensor_type.values
+        if use is None or actual is None or not value.dtype.is_integer or self._numbers.dtype.kind not in "iu":
+            return False
+        expected = tuple(self._numbers.ravel().tolist())
+        return normal_form(*use, expected) == normal_form(*use, actual)
 
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         return value is not None and may_be_uniform(value)
@@ -235,11 +249,12 @@ class _Literal(ValuePattern):
         return repr(self._numbers.tolist())
 
 
-def _acts_as_a_scalar(value: Value, user: Node | None) -> bool:
+def _acts_as_a_scalar(value: Value, use: Use | None) -> bool:
     """Return whether the value is a scalar, or broadcasts to the shape of another input of its elementwise user."""
     dims = value.tensor_type.dims
     if not dims:
         return True
+    user = None if use is None else use[0]
     if user is None or not user.op.is_elementwise:
         return False
     for other in user.inputs:
@@ -260,10 +275,10 @@ class AnyOf(ValuePattern):
     def __init__(self, *options: PatternLike) -> None:
         self._options = [_as_pattern(option) for option in options]
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         matches: list[PartialMatch] = []
         for option in self._options:
-            matches += option._matches(value, user, partial)
+            matches += option._matches(value, use, partial)
         return matches
 
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
@@ -309,7 +324,8 @@ class Pattern(ValuePattern):
         where: A test of the op.
         optional: Also match where the node is missing, with the pattern's first input in its place.
         output: Which output of the node to match, if not the first.
-        **attributes: For each attribute, the value that it must have, or a test of its value.
+        **attributes: For each attribute, the value that it must have, or a test of its value. A value also matches one
+            that means the same on the node's inputs, such as a default or an axis that is counted from the other end.
 
     Raises:
         UsageError: If `op` or an input is none of the above.
@@ -332,6 +348,7 @@ class Pattern(ValuePattern):
         output: int | None = None,
         **attributes: object,
     ) -> None:
+        _check_options(bind, only, where, output)
         self._op, self._only, self._where, self._attributes = op, only, where, attributes
         self._bind, self._shared, self._optional, self._output = bind, shared, optional, output
 
@@ -346,11 +363,11 @@ class Pattern(ValuePattern):
             raise UsageError("an optional pattern needs an input to take its place")
 
         op_classes = [cls if issubclass(cls, Op) else cls.op_class for cls in self._classes]
-        self._op_tests = attribute_tests(op_classes, attributes) if attributes else []
+        self._node_tests = attribute_tests(op_classes, attributes) if attributes else []
         if isinstance(op, Op):
-            self._op_tests.append(functools.partial(is_equivalent_op, op))
+            self._node_tests.append(functools.partial(has_equivalent_op, op))
         if where is not None:
-            self._op_tests.append(where)
+            self._node_tests.append(lambda node: where(node.op))
 
     def _test_class(self, op_class: type[Op]) -> bool:
         # A later version of one of nGraph's poolings inherits from an earlier one but is another op, hence the `is`.
@@ -387,16 +404,16 @@ class Pattern(ValuePattern):
                 return False
         return True
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         if value is None:
             return ()
-        op = value.node.op
+        node = value.node
         matches: list[PartialMatch] = []
-        is_candidate = value.index == (self._output or 0) and self._matches_class[type(op)]
-        if is_candidate and (not self._op_tests or all(test(op) for test in self._op_tests)):
+        is_candidate = value.index == (self._output or 0) and self._matches_class[type(node.op)]
+        if is_candidate and (not self._node_tests or all(test(node) for test in self._node_tests)):
             matches = self._match_node(value, partial)
         if self._optional:  # The matches without the node come last, so that the longer ones win.
-            matches += self._inputs[0]._matches(value, user, partial)
+            matches += self._inputs[0]._matches(value, use, partial)
         return matches
 
     def _match_node(self, value: Value, partial: PartialMatch) -> list[PartialMatch]:
@@ -418,7 +435,7 @@ class Pattern(ValuePattern):
             ways = [PartialMatch(start.bindings, (*start.nodes, matched)) for start in starts]
             for index, pattern in enumerate(self._inputs):
                 operand = ordered_inputs[index] if index < len(ordered_inputs) else None
-                ways = [extended for way in ways for extended in pattern._matches(operand, node, way)]
+                ways = [extended for way in ways for extended in pattern._matches(operand, (node, index), way)]
                 if not ways:
                     break
             matches += ways
@@ -442,9 +459,9 @@ class Pattern(ValuePattern):
         arguments += map(repr, self._inputs)
         if self._ends_in_ellipsis:
             arguments.append("...")
-        options = {"bind": self._bind, "shared": self._shared, "optional": self._optional, "output": self._output}
-        tests = {"only": self._only, "where": self._where}
-        keywords = {name: setting for name, setting in (options | tests).items() if setting} | self._attributes
+        flags = {"bind": self._bind or None, "shared": self._shared or None, "optional": self._optional or None}
+        options = flags | {"output": self._output, "only": self._only, "where": self._where}
+        keywords = {name: setting for name, setting in options.items() if setting is not None} | self._attributes
         for name, setting in keywords.items():
             arguments.append(f"{name}={getattr(setting, '__name__', None) or repr(setting)}")
         return f"Pattern({', '.join(arguments)})"
@@ -456,8 +473,20 @@ def _classes_of(op: Op | _OpClass | tuple[_OpClass, ...]) -> tuple[_OpClass, ...
         return (type(op),)
     classes = op if isinstance(op, tuple) else (op,)
     if not all(isinstance(cls, type) and issubclass(cls, Op | PoolNode) for cls in classes):
-        raise UsageError(f"a pattern starts with an op, an op class or a tuple of classes, found {op!r}")
+        expected = "an op, an op class or a tuple of classes"
+        raise wrong_kind_error(op, "a pattern's first argument", expected, "Pattern(ops.Relu, 'x')")
     return classes
+
+
+def _check_options(bind: object, only: object, where: object, output: object) -> None:
+    """Raise `ArgumentTypeError` if one of these arguments of a `Pattern` is of the wrong kind."""
+    if not all(isinstance(name, str) for name in (bind if isinstance(bind, tuple) else [bind])):
+        raise wrong_kind_error(bind, "bind", "a name or a tuple of names", "bind='y' or bind=('values', 'indices')")
+    if only is not None and (isinstance(only, type) or not callable(only)):
+        raise wrong_kind_error(only, "only", "a function of an op class", "only=lambda op: op.is_view")
+    if where is not None and (isinstance(where, type) or not callable(where)):
+        raise wrong_kind_error(where, "where", "a function of an op", "where=lambda op: op.axis < 0")
+    check_kind(output, int | np.integer | None, "output", "the index of an output", "output=1")
 
 
 class UserOf(Pattern):

@@ -1,7 +1,8 @@
-"""The tests that patterns and rules apply to a single op or constant.
+"""The tests that patterns and rules apply to a single node or constant.
 
 One op can be written in several ways: a file rounds float attributes to float32, and may spell out a default that
-code leaves empty. The attribute tests here see through both, so that a pattern matches loaded and built graphs alike.
+code leaves empty, or count an axis from the other end. The attribute tests here see through all that, so that a pattern
+matches loaded and built graphs alike.
 """
 
 import functools
@@ -11,13 +12,14 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.errors import UnexpectedAttributeError, unknown_name_error
-from opgraph.graph import Op, Value
+from opgraph.graph import Node, Op, Value
 from opgraph.graph.attributes import resolve_aliases
 from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.neural.convolution import Convolution
+from opgraph.passes.rewrite.normal_forms import normal_form
 from opgraph.types import ElementType
 
-OpTest = Callable[[Op], object]  # The op passes if the result is truthy.
+NodeTest = Callable[[Node], object]  # The node passes if the result is truthy.
 
 # An empty tuple for one of these attributes of a window means this number on every axis.
 _WINDOW_DEFAULTS = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
@@ -26,8 +28,8 @@ _CONSTANT_OPS = (ops.Constant, ops.ConstantOfShape)
 _MAX_UNIFORM_SIZE = 4096  # A constant with more elements is not read just to see whether they are all equal.
 
 
-def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, object]) -> list[OpTest]:
-    """Return a test of an op for each attribute that a pattern names.
+def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, object]) -> list[NodeTest]:
+    """Return a test of a node for each attribute that a pattern names.
 
     Args:
         op_classes: The classes that the pattern matches. The first that has all the attributes converts their values.
@@ -44,7 +46,7 @@ def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, obj
         unknown = (predicates.keys() | values.keys()) - declared.keys()
         if unknown:
             continue
-        tests: list[OpTest] = []
+        tests: list[NodeTest] = []
         for name, value in values.items():
             tests.append(functools.partial(_attribute_equals, name, declared[name].convert(value)))
         for name, predicate in predicates.items():
@@ -55,32 +57,38 @@ def attribute_tests(op_classes: Sequence[type[Op]], attributes: Mapping[str, obj
     raise UnexpectedAttributeError(message).add_location(op_class.__name__)
 
 
-def is_equivalent_op(expected: Op, op: Op) -> bool:
-    """Return whether `op` has the same class as `expected`, and attributes that mean the same."""
-    if type(op) is not type(expected):
+def has_equivalent_op(expected: Op, node: Node) -> bool:
+    """Return whether the node's op has the same class as `expected`, and attributes that mean the same."""
+    if type(node.op) is not type(expected):
         return False
-    return all(_attribute_equals(name, value, op) for name, value in expected.field_values().items())
+    return all(_attribute_equals(name, value, node) for name, value in expected.field_values().items())
 
 
-def _attribute_satisfies(name: str, predicate: Callable[[object], object], op: Op) -> object:
-    return hasattr(op, name) and predicate(getattr(op, name))
+def _attribute_satisfies(name: str, predicate: Callable[[object], object], node: Node) -> object:
+    return hasattr(node.op, name) and predicate(getattr(node.op, name))
 
 
-def _attribute_equals(name: str, expected: object, op: Op) -> bool:
-    """Return whether the op's attribute has the expected value, or what a file would hold in its place."""
+def _attribute_equals(name: str, expected: object, node: Node) -> bool:
+    """Return whether the attribute of the node's op has the expected value, or one that means the same on this node."""
+    op = node.op
     if not hasattr(op, name):
         return False
     actual = getattr(op, name)
     if expected == actual:
         return True
-    if isinstance(expected, float):
-        return abs(expected) < _MAX_FLOAT32_MAGNITUDE and float(np.float32(expected)) == actual
-    if isinstance(op, Convolution) and name == "kernel":
-        return expected == ()  # The attribute is optional, as it only repeats the shape of the weights.
-    if isinstance(op, Windowed) and name in _WINDOW_DEFAULTS and isinstance(expected, tuple):
-        numbers = {*expected, *actual}  # Both must be empty or hold only the default, as `()` and `(1, 1)` do.
-        return numbers == {_WINDOW_DEFAULTS[name]}
-    return False
+    # Two cases need no shapes. A convolution's kernel can only repeat the shape of its weights, and a window's
+    # attribute that has the default on each axis is the same as none.
+    if isinstance(op, Convolution) and name == "kernel" and expected == ():
+        return True
+    if isinstance(op, Windowed) and name in _WINDOW_DEFAULTS and expected == ():
+        return set(actual) == {_WINDOW_DEFAULTS[name]}
+    expected, actual = normal_form(node, name, expected), normal_form(node, name, actual)
+    return expected == actual or _rounds_to(expected, actual) or _rounds_to(actual, expected)
+
+
+def _rounds_to(number: object, rounded: object) -> bool:
+    """Return whether a float becomes `rounded` in a file, which holds it as a float32."""
+    return isinstance(number, float) and abs(number) < _MAX_FLOAT32_MAGNITUDE and float(np.float32(number)) == rounded
 
 
 def may_be_uniform(value: Value) -> bool:

@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from opgraph.errors import RewriteError, UsageError
+from opgraph.arguments import check_kind, check_list
+from opgraph.errors import RewriteError
 from opgraph.graph import Node, Op, Value
 from opgraph.graph.editing.rewriting import can_merge
 from opgraph.graph.traversal import detached_nodes
@@ -61,12 +62,11 @@ class Rewriter(ScopedPass):
     """
 
     def __init__(self, rules: Iterable[Rule], name: str = "rewrite", *, verify: bool = False) -> None:
-        self._rules = list(rules)
+        call = "Rewriter([my_rule]), where my_rule is a function with the decorator @rule(pattern)"
+        self._rules: list[Rule] = check_list(rules, Rule, "rules", "a list of rules", call)
+        check_kind(name, str, "name", "a str", "Rewriter([first_rule, second_rule], name='mine')")
         self._name = name
         self._verify = verify
-        for rule in self._rules:
-            if not isinstance(rule, Rule):
-                raise UsageError(f"expected a rule, found {rule!r}; decorate a function with `rule(pattern)`")
         self._rules_by_class = OpClassCache(self._rules_starting_at)
         # A rule that wraps its match in new nodes would match again for ever. This holds, by the id of each such rule,
         # the nodes that it has wrapped or added, on which it is not tried again.
@@ -123,7 +123,7 @@ class Rewriter(ScopedPass):
                 # the result for all of them.
                 if scope.is_near_a_dispute(node):
                     return None
-                match = Match(node, pattern_match.bindings, scope, results)
+                match = Match(node, pattern_match, scope, results)
                 try:
                     replacements = _pair_with_old_values(match, rule._apply(match))
                     if replacements and self._accepts(rule, replacements, pattern_match, match):

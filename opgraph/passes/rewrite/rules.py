@@ -13,10 +13,12 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Condition, Dim
 from opgraph.dims.conditions import as_condition
-from opgraph.errors import UsageError, unknown_name_error
+from opgraph.errors import ArgumentTypeError, UsageError, unknown_name_error
 from opgraph.graph import Node, Op, Value
+from opgraph.passes.manager import takes_one_argument
 from opgraph.passes.rewrite.patterns import (
     EMPTY_MATCH,
     AnyOf,
@@ -31,12 +33,12 @@ from opgraph.passes.scope import Scope
 
 # A rule's function returns a value, a node whose outputs are the values, a value or None for each result, or None.
 Replacement: TypeAlias = Value | Node | Sequence[Value | None] | None
-_Patterns: TypeAlias = Pattern | AnyOf | Sequence[Pattern | AnyOf] | PatternFunction
+Patterns: TypeAlias = Pattern | AnyOf | Sequence[Pattern | AnyOf] | PatternFunction
 _MatchAndResults: TypeAlias = tuple[PartialMatch, Sequence[Value]]
 
 
 class Match:
-    """What a rule's function is given: the matched values, and ways to ask about their sizes.
+    """What a rule's function is given, and `find_matches` returns: the matched values, and ways to ask about sizes.
 
     `match["x"]` is the value that the pattern has bound to "x", and `"x" in match` says whether there is one.
 
@@ -45,15 +47,14 @@ class Match:
         facts: The conditions on sizes that hold whenever the model runs.
     """
 
-    def __init__(
-        self, node: Node, bindings: dict[str, Value], scope: Scope, results: Sequence[Value] | None = None
-    ) -> None:
+    def __init__(self, node: Node, pattern_match: PartialMatch, scope: Scope, results: Sequence[Value]) -> None:
         self.target = scope.target
         self.facts = scope.facts
         self._node = node
-        self._bindings = bindings
+        self._bindings = pattern_match.bindings
+        self._matched_nodes = pattern_match.nodes
         self._scope = scope
-        self._results = node.outputs[:1] if results is None else results
+        self._results = results
         self._extra_replacements: dict[Value, Value] = {}
         # These are the nodes that the rule has been handed, and whose inputs it may therefore have read. If its
         # replacement omits one of those inputs, `checks.drops_an_input` allows that it may have done so on purpose.
@@ -64,6 +65,18 @@ class Match:
         """The outermost node, which the root of the pattern has matched."""
         self._exposed_nodes.add(self._node)
         return self._node
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """All the nodes that the pattern's ops have matched, the outermost first."""
+        nodes = tuple(dict.fromkeys(matched.node for matched in self._matched_nodes))
+        self._exposed_nodes.update(nodes)
+        return nodes
+
+    @property
+    def bindings(self) -> dict[str, Value]:
+        """The value that each of the pattern's names is bound to."""
+        return {name: self[name] for name in self._bindings if not name.startswith(GENERATED_NAME_PREFIX)}
 
     @property
     def op(self) -> Any:
@@ -140,20 +153,28 @@ class Rule:
         UsageError: If `pattern` is none of these, or several patterns share no name.
     """
 
-    pattern: _Patterns
+    pattern: Patterns
     rewrite: Callable[..., Replacement]
     _roots: Sequence[ValuePattern] = attrs.field(init=False, eq=False)  # These are the patterns, as a list.
     _parameters: Sequence[str] | None = attrs.field(init=False, eq=False)  # None if `rewrite` takes only the match.
 
     def __attrs_post_init__(self) -> None:
         patterns, parameters = self.pattern, None
+        if isinstance(self.rewrite, type | Op) or not callable(self.rewrite):
+            call = "Rule(pattern, lambda match: ops.Relu()(match['x']))"
+            raise wrong_kind_error(self.rewrite, "rewrite", "a function that builds the replacement", call)
         if inspect.isfunction(patterns) or inspect.ismethod(patterns):
             patterns = trace_patterns(patterns)
             parameters = list(inspect.signature(self.rewrite).parameters)
         candidates = patterns if isinstance(patterns, Sequence) else [patterns]
         roots = [root for root in candidates if isinstance(root, Pattern | AnyOf)]
         if not roots or len(roots) < len(candidates):
-            raise UsageError(f"a rule needs a Pattern, several, or a function that builds ops, found {patterns!r}")
+            expected = "a Pattern, several, or a function that builds ops"
+            raise wrong_kind_error(patterns, "pattern", expected, "Pattern(ops.Relu, 'x') or lambda x: ops.Relu()(x)")
+        if parameters is None and not takes_one_argument(self.rewrite):
+            raise ArgumentTypeError(
+                f"with a Pattern, the function takes only the match; write def {self.name}(match), and match['x'] in it"
+            )
 
         names = names_in(roots[0])
         for root in roots[1:]:
@@ -188,7 +209,7 @@ class Rule:
     def _matches(self, node: Node) -> Iterator[_MatchAndResults]:
         """Yield each match that has this node outermost and is worth replacing, with the values to be replaced."""
         for value in node.outputs:
-            for first in self._roots[0]._matches(value, user=None, partial=EMPTY_MATCH):
+            for first in self._roots[0]._matches(value, use=None, partial=EMPTY_MATCH):
                 if not first.nodes:  # All the optional nodes are missing, so there is nothing to rewrite.
                     continue
                 candidates: Iterable[_MatchAndResults]
@@ -221,7 +242,7 @@ class Rule:
         for value in _values_downstream(start, max_distance):
             if value in results:
                 continue
-            for extended in root._matches(value, user=None, partial=partial):
+            for extended in root._matches(value, use=None, partial=partial):
                 yield from self._match_remaining_roots(extended, [*results, value])
 
     def _apply(self, match: Match) -> Replacement:
@@ -236,7 +257,7 @@ class Rule:
         return f"<Rule {self.name}: {', '.join(map(repr, self._roots))}>"
 
 
-def rule(pattern: _Patterns, *more: Pattern | AnyOf) -> Callable[[Callable[..., Replacement]], Rule]:
+def rule(pattern: Patterns, *more: Pattern | AnyOf) -> Callable[[Callable[..., Replacement]], Rule]:
     """Return a decorator that makes a `Rule` of a function.
 
     Args:

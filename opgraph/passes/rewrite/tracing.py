@@ -14,7 +14,8 @@ from opgraph.errors import OpgraphError, UsageError
 from opgraph.graph import Node, Value, parameter
 from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import as_operand
-from opgraph.passes.rewrite.patterns import PartialMatch, Pattern, PatternLike
+from opgraph.ops.building.reductions import building_a_pattern
+from opgraph.passes.rewrite.patterns import PartialMatch, Pattern, PatternLike, Use
 from opgraph.types import ElementType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.value_types import UNKNOWN_TYPE
@@ -54,6 +55,7 @@ def trace_patterns(function: PatternFunction) -> list[Pattern]:
 def _call_on_parameters(function: PatternFunction, parameters: list[Value]) -> list[Value]:
     """Call a pattern function and return its results as a list. Any error names the function."""
     location = f"the pattern {getattr(function, '__name__', function)}"
+    token = building_a_pattern.set(True)
     try:
         returned = function(*parameters)
     except UnknownRankError:
@@ -61,6 +63,8 @@ def _call_on_parameters(function: PatternFunction, parameters: list[Value]) -> l
         raise UsageError(message).add_location(location) from None
     except OpgraphError as error:
         raise error.add_location(location) from None
+    finally:
+        building_a_pattern.reset(token)
     results = [as_operand(result) for result in (returned if isinstance(returned, Sequence) else [returned])]
     if not results or not all(isinstance(value, Value) and value.node.inputs for value in results):
         message = f"it must return what an op makes of its parameters, found {returned!r}"
@@ -89,13 +93,13 @@ class _TracedPattern(Pattern):
         else:
             super().__init__(node.op, *inputs, bind=names[0])
 
-    def _matches(self, value: Value | None, user: Node | None, partial: PartialMatch) -> Sequence[PartialMatch]:
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Sequence[PartialMatch]:
         if value is None:
             return ()
         further_inputs = value.node.inputs[len(self._inputs) :]
         if any(operand is not None for operand in further_inputs):
             return ()
-        return list(super()._matches(value, user, partial))
+        return list(super()._matches(value, use, partial))
 
     def __repr__(self) -> str:
         call = f"{self._op!r}({', '.join(map(repr, self._inputs))})"
