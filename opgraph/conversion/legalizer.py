@@ -33,11 +33,11 @@ from opgraph.conversion.search import LoweringSearch, Replacements, is_left_for_
 from opgraph.conversion.target import ConversionTarget, IllegalNodesError
 from opgraph.errors import FormatError
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.clone import inline_graph
 from opgraph.graph.editing.rewriting import propagate_metadata, remove_dead_nodes, substitute
 from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.traversal import detached_nodes
-from opgraph.graph.value import as_values
 from opgraph.passes.pinning import may_contain_pooling
 from opgraph.types.value_types import without_sizes
 
@@ -170,7 +170,7 @@ def _inline_only_live_branch(node: Node, target: ConversionTarget, search: Lower
     branch = _only_live_branch(node, target)
     if branch is None:
         return None
-    outputs = as_values(branch())  # Calling a graph makes a detached copy of its nodes.
+    outputs = inline_graph(branch)
     used_outputs = {index: outputs[index] for index in _used_output_indices(node)}
     return search.legalize_new_nodes(used_outputs, set(node.operands))
 

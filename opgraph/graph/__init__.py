@@ -13,6 +13,7 @@ The graph:
   are used as inputs into nodes.
 - `traversal` walks graphs and maintains their order. `editing` changes them, `clone` copies them, and `extraction`
   copies a part of one.
+- `inheritance` gives a graph the names, opsets and metadata of the models that it calls or is built on.
 - `verifier` checks a graph's invariants, and `printer` writes it as text.
 
 Ops:

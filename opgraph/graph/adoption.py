@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING
 from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.editing import primitives
 from opgraph.graph.garbage_collection import gc_paused
+from opgraph.graph.inheritance import inherit_fields
 from opgraph.graph.leaves import Parameter, Sizes
 from opgraph.graph.metadata import Metadata
 from opgraph.graph.node import Node, parameter_op, raw_node
@@ -133,7 +134,8 @@ class AdoptionPlan:
     Args:
         values: The values that the graph is to use. None stands for an omitted input.
         lookup: Returns the existing value that stands for a given one, or None if there is none.
-        size_sources: The tensors whose shapes can provide any dims that the new nodes take as inputs.
+        size_sources: The tensors whose shapes can provide any dims that the new nodes take as inputs. If this is
+            None, the caller must pass them to `compute_sizes`.
         edited_graphs: The graphs whose replacements the new nodes follow. If a node was built on `y`, and `y` was then
             replaced in one of these, the node uses the replacement, as it would if it had been in the graph already.
     """
@@ -149,7 +151,7 @@ class AdoptionPlan:
         self,
         values: Sequence[Value | None],
         lookup: Callable[[Value], Value | None],
-        size_sources: SizeSources,
+        size_sources: SizeSources | None,
         edited_graphs: Collection[Graph] = (),
     ) -> None:
         self._requested = values
@@ -159,6 +161,11 @@ class AdoptionPlan:
         self._original_operands: dict[Node, list[Value | None]] = {}  # `undo` restores these.
         self.added = []
         self.find_nodes()
+        if size_sources is not None:
+            self.compute_sizes(size_sources)
+
+    def compute_sizes(self, size_sources: SizeSources) -> None:
+        """Add to the plan the nodes that compute the dims which are used as inputs."""
         if any(type(node._op) is Sizes for node in self.nodes):
             self._materialized = materialize_sizes(self.nodes, self.anchors, size_sources)
             self.find_nodes()
@@ -236,6 +243,7 @@ class AdoptionPlan:
             copy = copies_by_origin.get(node.outputs[0]._clone_origin)
             if copy is None or copy._op is not node._op or copy._operands != operands:
                 copy = copy_node(node, operands)
+                copy._call = node._call
                 self.added.append(copy)
                 for old, new in zip(node.outputs, copy.outputs):
                     link_clone(old, new)
@@ -278,8 +286,9 @@ def build_graph(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value],
     def lookup(value: Value) -> Value | None:
         return value if value in boundary_set else boundary_by_origin.get(value._clone_origin)
 
-    size_sources = SizeSources(graph.opsets.get("", 1), boundary, lambda: nodes_downstream(boundary))
-    plan = AdoptionPlan(outputs, lookup, size_sources)
+    plan = AdoptionPlan(outputs, lookup, None)
+    inherit_fields(graph, inputs, plan.nodes, outputs)  # This settles the opset, with whose ops sizes are computed.
+    plan.compute_sizes(SizeSources(graph.opsets.get("", 1), boundary, lambda: nodes_downstream(boundary)))
     for node in plan.nodes:
         if type(node._op) is Parameter:
             raise stray_parameter_error(node.outputs[0])

@@ -3,30 +3,32 @@
 - `flatten` and `unflatten` copy a whole graph, for `Graph.clone` and for pickling. They go through a flat list of
   records, so that no depth of graph meets Python's recursion limit.
 - `copy_nodes` copies some of a graph's nodes, as `Graph.extract` and inlining do.
-- `call_graph` copies a graph onto other values, for `Graph.__call__`.
+- `call_graph` copies a graph onto other values, for `Graph.__call__`. So does `inline_graph`, without the names.
 
 The last two return *detached* nodes, which belong to no graph until one is built on them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.condition_parser import substitute_by_name
-from opgraph.errors import ArityError, InputTypeError, ShapeError
+from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
 from opgraph.graph.editing.primitives import with_nested_nodes
 from opgraph.graph.garbage_collection import gc_paused
+from opgraph.graph.inheritance import CallRecord, ModelFields, OriginalName
 from opgraph.graph.input_dtypes import PythonNumbers
+from opgraph.graph.leaves import Identity, Parameter
 from opgraph.graph.metadata import Metadata
 from opgraph.graph.node import Node, as_value, constant, parameter_op, raw_node
 from opgraph.graph.op import Op
 from opgraph.graph.signatures import bind_arguments
-from opgraph.graph.traversal import ancestors, nodes_between
-from opgraph.graph.value import Value, annotations_or_none
+from opgraph.graph.traversal import ancestors
+from opgraph.graph.value import Annotations, Value, annotations_or_none
 from opgraph.types import ElementType, TensorType, ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
@@ -146,8 +148,46 @@ def copy_nodes(
 
 
 def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, object], prefix: str) -> list[Value]:
-    """Copy the nodes that a graph's outputs need onto some arguments, and return the copies of the outputs."""
-    arguments = _bind_arguments(graph, positional, named)
+    """Copy the nodes that a graph's outputs need onto some arguments, and return the copies of the outputs.
+
+    Each copy gets a `CallRecord`, from which the graph that adopts it takes its names and the called model's fields.
+    """
+    given = _bind_arguments(graph, positional, named)
+    copies = _copy_onto(graph, given)
+    model = ModelFields.of(graph)
+    for graph_input in graph.inputs:
+        argument = copies[graph_input]
+        if graph_input not in given:  # The argument is a new constant that holds the default.
+            _record_call(graph_input.node, argument.node, model, prefix)
+        elif graph_input.is_output and (prefix or argument.name != graph_input.name):
+            # The argument has a name of its own, so another value must carry that of the output.
+            (copies[graph_input],) = Node(Identity(), [argument]).outputs
+            _record_call(graph_input.node, copies[graph_input].node, model, prefix)
+    for node in graph.nodes:
+        if node.outputs and node.outputs[0] in copies:
+            _record_call(node, copies[node.outputs[0]].node, model, prefix)
+    return [copies[value] for value in graph.outputs]
+
+
+def inline_graph(graph: Graph, *arguments: object) -> list[Value]:
+    """Do as calling a graph does, for code that expands a node into its body: the copies inherit no names or fields."""
+    try:
+        copies = _copy_onto(graph, _bind_arguments(graph, arguments, {}))
+    except OpgraphError as error:
+        raise error.add_location(f"the graph {graph.name!r}") from None
+    for original, copy in copies.items():
+        if type(original.node._op) is not Parameter:
+            copy._name = ""
+            if not copy.node._op.reads_hints:
+                copy._hint = None
+            for node in with_nested_nodes(copy.node):
+                node.name = ""
+    return [copies[value] for value in graph.outputs]
+
+
+def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> dict[Value, Value]:
+    """Check the arguments of a call, copy the nodes that the outputs need, and return what stands for each value."""
+    arguments = {graph_input: _convert_argument(graph_input, given.get(graph_input)) for graph_input in graph.inputs}
     sizes: dict[str, Dim] = {}
     for graph_input, argument in arguments.items():
         _check_argument(graph_input.name, parameter_op(graph_input).type, argument.local_type, sizes)
@@ -158,26 +198,27 @@ def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, o
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
 
     needed = set(ancestors(value.node for value in graph.outputs))
-    results = copy_nodes([node for node in graph.nodes if node in needed], arguments, graph.outputs)
-    copies = nodes_between(set(arguments.values()), results)
-    for node in copies:
-        nested = with_nested_nodes(node)
-        _prefix_names(nested, node.outputs, prefix)
-        _translate_hints(nested, sizes)
-    for node in copies:
+    nodes = [node for node in graph.nodes if node in needed]
+    originals = [value for node in nodes for value in node.outputs]
+    copies = dict(zip(originals, copy_nodes(nodes, arguments, originals)))
+    outputs = {copies.get(value) for value in graph.outputs}
+    new_nodes = [copies[node.outputs[0]].node for node in nodes]
+    for node in new_nodes:
+        _translate_hints(with_nested_nodes(node), sizes, outputs)
+    for node in new_nodes:
         node._inferred()  # As when an op is called, a mistake raises at once.
-    return results
+    return arguments | copies
 
 
-def _bind_arguments(graph: Graph, positional: Sequence[object], named: Mapping[str, object]) -> dict[Value, Value]:
-    """Return the value that a call passes for each input of a graph."""
+def _bind_arguments(graph: Graph, positional: Sequence[object], named: Mapping[str, object]) -> dict[Value, object]:
+    """Return what a call passes for each input of a graph that it does not omit."""
     if len(positional) > len(graph.inputs):
         raise ArityError(f"expected {len(graph.inputs)} inputs, found {len(positional)}")
     positions: dict[str, int] = {}
     for index, graph_input in enumerate(graph.inputs):
         positions.setdefault(graph_input.name, index)  # One parameter may be listed as two inputs.
-    arguments = {graph.inputs[index]: item for index, item in bind_arguments(positional, named, positions).items()}
-    return {graph_input: _convert_argument(graph_input, arguments.get(graph_input)) for graph_input in graph.inputs}
+    items = bind_arguments(positional, named, positions).items()
+    return {graph.inputs[index]: item for index, item in items if item is not None}
 
 
 def _convert_argument(graph_input: Value, argument: object) -> Value:
@@ -225,18 +266,26 @@ def _check_argument(name: str, declared: ValueType, actual: ValueType, sizes: di
                 raise ShapeError(f"{problem}: {declared_dim} is {earlier} in another place")
 
 
-def _prefix_names(nodes: Iterable[Node], values: Iterable[Value], prefix: str) -> None:
-    """Prefix the names of copies, or clear them if there is no prefix, so that two calls do not share names."""
-    for node in nodes:
-        node.name = f"{prefix}/{node.name}" if prefix and node.name else ""
-    for value in values:
-        value._name = f"{prefix}/{value._name}" if prefix and value._name else ""
+def _record_call(original: Node, copy: Node, model: ModelFields, prefix: str) -> None:
+    """Give a copy its `CallRecord`. Without a prefix, its outputs get their names only when a graph adopts it."""
+    input_annotations = []
+    for index, operand in enumerate(original._operands):
+        if operand is not None and type(operand.node._op) is Parameter and isinstance(operand.source, Annotations):
+            input_annotations.append((index, operand.source))
+    names = tuple(OriginalName(value._name, value.aliases, value.source) for value in original.outputs)
+    copy._call = CallRecord(model, () if prefix else names, tuple(input_annotations))
+    for old, new in zip(original.outputs, copy.outputs):
+        new._name, new.source = f"{prefix}/{old._name}" if prefix else "", annotations_or_none(old)
+    if prefix:
+        for node in with_nested_nodes(copy):
+            node.name = f"{prefix}/{node.name}" if node.name else ""
 
 
-def _translate_hints(nodes: Iterable[Node], sizes: Mapping[str, Dim]) -> None:
-    """Express the hints of copied nodes in the caller's dims, and drop those that their ops do not read.
+def _translate_hints(nodes: Iterable[Node], sizes: Mapping[str, Dim], outputs: Container[Value | None]) -> None:
+    """Express the hints of copied nodes in the caller's dims, and drop those that nothing reads.
 
     A hint, the type that a file declares, uses the called graph's symbols, whose names may mean something else here.
+    The `outputs` keep theirs, since a file must declare the rank of an output even if inference does not know it.
     """
 
     def translate(dim: Dim) -> Dim:
@@ -245,4 +294,5 @@ def _translate_hints(nodes: Iterable[Node], sizes: Mapping[str, Dim]) -> None:
     for node in nodes:
         for value in node.outputs:
             if value._hint is not None:
-                value._hint = map_dims(value._hint, translate) if node._op.reads_hints else None
+                is_read = node._op.reads_hints or value in outputs
+                value._hint = map_dims(value._hint, translate) if is_read else None

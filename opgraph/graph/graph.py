@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
+from opgraph.arguments import check_kind
 from opgraph.dims import Condition, condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.condition_parser import ConditionLike
@@ -27,15 +28,12 @@ from opgraph.graph.leaves import Parameter, Result
 from opgraph.graph.names import Namer, NameTable
 from opgraph.graph.node import Node, Operand, as_value, parameter_op, raw_node
 from opgraph.graph.op import Op
-from opgraph.graph.target import Target
+from opgraph.graph.target import DEFAULT_OPSET, Target
 from opgraph.graph.traversal import LEAF_INDEX, REMOVED_INDEX, SINK_INDEX, ancestors, by_order_index
 from opgraph.graph.value import Value, as_operand
 from opgraph.types import ValueType
 from opgraph.types.shape import ShapeLike
 from opgraph.types.value_types import dims_in
-
-DEFAULT_OPSET = 22
-"""The ONNX opset of a new graph: the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`."""
 
 _T = TypeVar("_T")
 _RESULT_OP = Result()
@@ -71,6 +69,7 @@ class _Header(NamedTuple):
     revision: int
     redeclared: bool
     inherited_opset: int | None
+    is_wrapper: bool
     assumed: tuple[Condition, ...]
 
 
@@ -79,7 +78,7 @@ class Graph(GraphMarker):
 
     A graph owns its nodes. It adopts those that belong to no graph yet and copies the others, so editing one graph
     never changes another. Its methods accept an original value in place of its copy. A graph that is built on another's
-    inputs inherits that graph's opsets, metadata and functions.
+    inputs, or that calls another, inherits that graph's opsets, metadata and functions.
 
     Types are inferred when they are needed, and follow every edit.
 
@@ -135,7 +134,6 @@ class Graph(GraphMarker):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
         owners = dict.fromkeys(value.node._owner for value in parameters if isinstance(value, Value))
         models = [owner for owner in owners if owner is not None and owner._parent_node is None]
-        self._inherit_header(models)
         adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
         inherit_assumed(self, models, parameters)
 
@@ -148,6 +146,7 @@ class Graph(GraphMarker):
         self.source = None
         self.saves_shapes = False
         self._inherited_opset: int | None = None  # The standard opset, if it came from a graph this was built on.
+        self._is_wrapper = False  # True if the fields above came from a model that this graph calls.
 
         # The interface. The outputs are the operands of a hidden last node, the sink, so they are uses like any other.
         self._inputs: tuple[Value, ...] = ()
@@ -485,9 +484,12 @@ class Graph(GraphMarker):
         def __call__(self, /, *values: object, name: str = "", **named: object) -> Value | tuple[Value, ...]:
             """Apply the graph to other values like an op, by copying its nodes onto them. To run it, use `evaluate`.
 
+            The copies keep their names, with a suffix such as `_0` where the graph that gets them has a name already.
+            A new graph that is built on them also inherits this graph's opsets, metadata and functions.
+
             Args:
                 *values: The arguments, in the order of the inputs. An input that has a default may be omitted.
-                name: A prefix for the names of the copied nodes and values. Without it, the copies have no names.
+                name: A prefix for the names of the copied nodes and values, which become `prefix/name`.
                 **named: Further arguments, by input name.
 
             Returns:
@@ -502,6 +504,7 @@ class Graph(GraphMarker):
                 >>> print(transpose(og.parameter("y", "float32", [5, 3])).shape)
                 [3, 5]
             """
+            check_kind(name, str, "name", "a prefix, even if an input has that name", 'graph(x, name="encoder")')
             try:
                 results = clone.call_graph(self, values, named, name)
             except OpgraphError as error:
@@ -563,6 +566,7 @@ class Graph(GraphMarker):
             revision=self._revision,
             redeclared=interface.is_redeclared(self),
             inherited_opset=self._inherited_opset,
+            is_wrapper=self._is_wrapper,
             assumed=self._assumed,
         )
 
@@ -576,21 +580,8 @@ class Graph(GraphMarker):
         self._revision = header.revision
         self._redeclared = header.redeclared
         self._inherited_opset = header.inherited_opset
+        self._is_wrapper = header.is_wrapper
         self._assumed = header.assumed
-
-    def _inherit_header(self, models: Sequence[Graph]) -> None:
-        """Take the header of the graphs that this one is built on: the newest opsets, and otherwise the first's."""
-        if not models:
-            return
-        first = models[0]._header()
-        name = first.name if self.name == "graph" else self.name
-        self._set_header(first._replace(name=name, saves_shapes=False, revision=0, redeclared=True, assumed=()))
-        for other in models[1:]:
-            for domain, version in other.opsets.items():
-                self.opsets[domain] = max(version, self.opsets.get(domain, version))
-            self.metadata = other.metadata | self.metadata
-            self.functions = {**other.functions, **self.functions}
-        self._inherited_opset = self.opsets.get("")
 
     # Queries for the rest of this package.
 
@@ -771,6 +762,11 @@ def replace_contents(graph: Graph, other: Graph) -> None:
 def has_inherited_opset(graph: Graph) -> bool:
     """Return whether a graph merely inherited its opset from one it was built on, so that new ops may raise it."""
     return graph._inherited_opset is not None and graph._inherited_opset == graph.opsets.get("")
+
+
+def is_wrapper(graph: Graph) -> bool:
+    """Return whether a graph has its `source` from a model that it calls, whose inputs are thus not the graph's."""
+    return graph._is_wrapper
 
 
 def nodes_with_subgraphs(graph: Graph) -> list[Node]:

@@ -39,6 +39,7 @@ from opgraph.types.tensor import Datum
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
+    from opgraph.graph.inheritance import CallRecord
 
 
 class _DetachedTypes(NamedTuple):
@@ -79,6 +80,7 @@ class Node:
     __slots__ = (
         "__weakref__",
         "_arity",
+        "_call",
         "_detached_types",
         "_metadata",
         "_op",
@@ -103,6 +105,7 @@ class Node:
     _owner: Graph | None
     _order_index: int  # Within the owner, this exceeds the index of every node upstream.
     _detached_types: _DetachedTypes | None
+    _call: CallRecord | None  # This is set if the node was made by calling a graph.
     _metadata: Metadata | None  # While this is None, the metadata is that in `source`, if any.
     # How often `Graph.replace` had replaced each operand when the node took it; operands with none are left out.
     # On adoption the node follows only later replacements. None means that it follows none.
@@ -138,7 +141,7 @@ class Node:
         self._operands = inputs
         self._arity = len(inputs)
         self._order_index = LEAF_INDEX
-        self._owner = self._detached_types = self._replacement_counts = self._metadata = self.source = None
+        self._owner = self._detached_types = self._replacement_counts = self._metadata = self._call = self.source = None
         if output_count == 1:
             self.outputs = (Value(self, 0),)
         else:

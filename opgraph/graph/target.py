@@ -7,6 +7,9 @@ from opgraph.graph.op import STANDARD_DOMAIN, Op
 from opgraph.types import ElementType
 from opgraph.types.element_type import element_type
 
+DEFAULT_OPSET = 22
+"""The ONNX opset of a new graph: the first at which `onnx`'s own inference agrees with runtimes on `ceil_mode`."""
+
 
 class Target:
     """Tells which ops exist in some ONNX opsets. A pass asks `graph.target` before it adds a node.

@@ -8,6 +8,7 @@ itself, and learns about any other op from the simpler ops that its `decompose` 
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
+from opgraph.graph.clone import inline_graph
 from opgraph.graph.decompose import call_decompose, decomposition_graph
 from opgraph.graph.inference.session import MAX_NESTING
 from opgraph.graph.node import Node
@@ -34,7 +35,8 @@ def build_decomposition(op: Op, *inputs: Value | None) -> Value | Sequence[Value
     body = decomposition_graph(op, [None if value is None else value.local_type for value in inputs])
     if body is None:
         return None
-    return body(*(value for value in inputs if value is not None))
+    outputs = inline_graph(body, *(value for value in inputs if value is not None))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 class Transformer(Generic[_Result]):

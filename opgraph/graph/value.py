@@ -92,7 +92,9 @@ class Value(ArrayMethods):
 
         Assigning a name does not check that it is unique, whereas `Graph.rename` does.
         """
-        return self._name
+        call = None if self._name else self.node._call
+        # The copy that a call has made shows its old name, until a graph adopts it and finds out whether that is free.
+        return call.names[self.index].name if call is not None and call.names else self._name
 
     @name.setter
     def name(self, name: str) -> None:

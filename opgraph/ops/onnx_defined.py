@@ -22,8 +22,8 @@ from opgraph.dims import equal
 from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
+from opgraph.graph.clone import inline_graph
 from opgraph.graph.traits import InputDtypes, Prefer
-from opgraph.graph.value import as_values
 from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import alias_for, check_choice
@@ -77,7 +77,7 @@ class OnnxDefined(Op):
         body = definition.body([None if x is None else x.local_type for x in all_inputs])
         if body is None:
             return None
-        return tuple(as_values(body(*(x for x in all_inputs if x is not None))))
+        return tuple(inline_graph(body, *(x for x in all_inputs if x is not None)))
 
 
 class UnaryOnnxDefined(OnnxDefined):

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from opgraph import ops
 from opgraph.errors import FormatError
 from opgraph.graph import Graph, Node, Value
-from opgraph.graph.clone import copy_nodes
+from opgraph.graph.clone import copy_nodes, inline_graph
 from opgraph.graph.editing.rewriting import propagate_metadata, substitute
 from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import MAX_NESTING
-from opgraph.graph.value import as_values
 from opgraph.ops.foreign import Call
 from opgraph.passes.pinning import is_idle_loop
 from opgraph.passes.scope import Scope, ScopedPass
@@ -90,9 +89,9 @@ def with_functions_inlined(graph: Graph) -> Graph:
             body = call.op.body([None if value is None else value.local_type for value in call.operands])
             if body is None:
                 raise call.attach_location(FormatError("it has no definition for these inputs"))
-            # Calling the graph, unlike `_copy_body`, checks the arguments and drops the names that the body uses.
+            # `inline_graph`, unlike `_copy_body`, checks the arguments and drops the names that the body uses.
             arguments = [value for value in call.operands if value is not None]
-            _replace_call(call, body, as_values(body(*arguments)))
+            _replace_call(call, body, inline_graph(body, *arguments))
     graph.functions = {}
     return graph
 

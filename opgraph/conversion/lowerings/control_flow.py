@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from opgraph import ops
 from opgraph.conversion.lowerings.common import COMMON_LOWERINGS, Outputs
 from opgraph.graph import Graph, Node, Op, Value, constant, parameter
-from opgraph.graph.value import as_values
+from opgraph.graph.clone import inline_graph
 from opgraph.ops.building.helpers import size_of
 from opgraph.ops.control_flow.scan import BatchedScan
 from opgraph.types import ElementType, OptionalType, SequenceType, TensorType, ValueType
@@ -124,7 +124,7 @@ def scan_as_loop(op: ops.Scan, *operands: Value) -> Outputs | None:
         for x, axis, is_reversed in zip(scanned, axes, directions):
             index = -1 - iteration if is_reversed else iteration
             slices.append(ops.Gather(axis=axis)(x, index))
-        return as_values(op.body(*states, *slices))
+        return inline_graph(op.body, *states, *slices)
 
     trip_count = size_of(scanned[0], axes[0])
     results = list(_build_for_loop(trip_count, initial_states, build_step, [*scanned, *op.body.captures], "scan"))
@@ -147,7 +147,7 @@ def sequence_map_as_loop(op: ops.SequenceMap, *operands: Value) -> Outputs:
     def build_step(iteration: Value, sequences: list[Value]) -> list[Value]:
         # An input that is a tensor is passed whole to every iteration.
         items = [x if isinstance(x.local_type, TensorType) else ops.SequenceAt()(x, iteration) for x in inputs]
-        results = as_values(op.body(*items))
+        results = inline_graph(op.body, *items)
         return [ops.SequenceInsert()(sequence, result) for sequence, result in zip(sequences, results)]
 
     empty_sequences = [ops.SequenceEmpty(dtype=value.dtype)() for value in op.body.outputs]
@@ -161,7 +161,7 @@ def inline_taken_branch(op: ops.If, condition: Value, *captures: Value) -> Outpu
     known_condition = condition.tensor_type.values
     if not known_condition:
         return None
-    return op.then_branch() if known_condition[0] else op.else_branch()
+    return inline_graph(op.then_branch if known_condition[0] else op.else_branch)
 
 
 @COMMON_LOWERINGS.register(ops.Loop)
@@ -221,7 +221,7 @@ def _build_stacking_body(body: Graph, sequence_indices: Sequence[int]) -> tuple[
             states.append(ops.SequenceEmpty(dtype=value.dtype)())  # This is a dummy, on which no output will depend.
         else:
             states.append(_body_parameter(value.name, value.local_type))
-    condition, *results = as_values(body(*controls, *states))
+    condition, *results = inline_graph(body, *controls, *states)
 
     other_indices = [index for index in range(len(results)) if index not in sequence_indices]
     appended_items = [results[index].node.inputs[1] for index in sequence_indices]

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from opgraph.graph.inheritance import ADOPTED, settle_copies
 from opgraph.graph.node import Node
 from opgraph.graph.traversal import INDEX_GAP, LEAF_INDEX, REMOVED_INDEX, make_room
 from opgraph.graph.value import Value
@@ -177,15 +178,28 @@ def set_name(graph: Graph, value: Value, name: str) -> None:
 
 
 def generate_names(graph: Graph, nodes: Iterable[Node]) -> None:
-    """Give a name such as `relu_0` to each unnamed output of those of the nodes that are in the graph."""
+    """Name each unnamed output of those of the nodes that are in the graph.
+
+    A copy that was made by calling a graph gets its old name, if that is free. Any other gets one such as `relu_0`.
+    """
+    unnamed, copies = [], []
     for node in nodes:
-        for value in node.outputs:
-            if not value._name and node._owner is graph:
-                stem = node._op.name.lower()
+        if node._owner is graph:
+            if node._call is not None and node._call is not ADOPTED:
+                copies.append(node)
+            for value in node.outputs:
+                if not value._name:
+                    unnamed.append(value)
+    if copies:
+        for value, name in settle_copies(graph, copies).items():
+            set_name(graph, value, name)
+    for value in unnamed:
+        if not value._name:
+            stem = value.node._op.name.lower()
+            name = graph._namer.name(stem)
+            while name in graph._name_table():
                 name = graph._namer.name(stem)
-                while name in graph._name_table():
-                    name = graph._namer.name(stem)
-                set_name(graph, value, name)
+            set_name(graph, value, name)
 
 
 # Ending an edit.

@@ -23,6 +23,7 @@ from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
 from opgraph.formats.onnx.writing.hidden_shapes import values_with_hidden_shapes
 from opgraph.formats.onnx.writing.node_metadata import write_node_metadata
 from opgraph.graph import Graph, Value
+from opgraph.graph.graph import is_wrapper
 from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import parameter_op
@@ -235,9 +236,14 @@ def _find_old_declaration(
 ) -> ValueInfoProto | None:
     """Return the file's input or output of this name, unless an edit has given the name to another tensor."""
     own_entry = annotations_of(value).info
-    if name not in positions or (own_entry is not None and own_entry.name != name):
+    if name not in positions:
         return None
-    return entries[positions[name]]
+    entry = entries[positions[name]]
+    if own_entry is None:  # The inputs and outputs of a wrapper are other tensors, even under the model's names.
+        return None if is_wrapper(value.node.graph) else entry
+    # The value may come from another model, which has the same names. An input that is an output too has two entries.
+    is_own = own_entry == entry or (own_entry.name == name and isinstance(value.node.source, InitializerSource))
+    return entry if is_own else None
 
 
 def _drop_unsafe_sizes(inferred: TensorType, safe: ValueType | None) -> TensorType:

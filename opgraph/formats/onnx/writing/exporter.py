@@ -12,6 +12,7 @@ A graph is "redeclared" once an edit may have made the shapes and element types 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from operator import attrgetter
 
 from google.protobuf.message import Message
@@ -20,6 +21,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, Tenso
 from opgraph import __version__
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.annotations import annotations_of, write_quantization
+from opgraph.formats.onnx.schemas import find_spec
 from opgraph.formats.onnx.sources import (
     GraphSource,
     InitializerSource,
@@ -38,6 +40,7 @@ from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.interface import is_redeclared
 from opgraph.graph.garbage_collection import gc_paused
+from opgraph.graph.graph import is_wrapper
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.metadata import has_edited_metadata
 from opgraph.graph.names import Namer
@@ -145,6 +148,8 @@ def _build_model(
         _copy_other_fields(source, model)
         if not graph.functions:  # Any functions of the source have been inlined.
             model.ClearField("functions")
+        if is_wrapper(graph):  # Training information refers to the inputs of the model that is wrapped.
+            model.ClearField("training_info")
     else:
         model.producer_name, model.producer_version = PRODUCER, __version__
 
@@ -152,7 +157,7 @@ def _build_model(
     if "" in opsets or requested_opset:
         opsets[""] = opset
     source_opsets = {} if source is None else read_opsets(source.opset_import)
-    if requested_opset or opsets != source_opsets:
+    if requested_opset or opsets != source_opsets or is_wrapper(graph):
         # A conversion may lower the IR version too, unless the model has functions, which may need the source's.
         is_converted = requested_opset or opsets.get("") != source_opsets.get("")
         needed_ir_version = _min_ir_version(graph, opsets)
@@ -251,9 +256,21 @@ def _write_functions_and_opsets(
             opsets = read_opsets(proto.opset_import) | opsets
 
     opsets = _add_custom_domains(node_writer.foreign_domains | opsets, node_writer, model)
+    _check_foreign_versions(opsets, node_writer)
     if opsets != read_opsets(model.opset_import):
         model.ClearField("opset_import")
         model.opset_import.extend(helper.make_opsetid(domain, version) for domain, version in sorted(opsets.items()))
+
+
+def _check_foreign_versions(opsets: dict[str, int], node_writer: NodeWriter) -> None:
+    """Raise if nodes from several models need different versions of a domain, of which a model imports only one."""
+    versions = Counter(domain for domain, _ in {(domain, version) for domain, version, _ in node_writer.foreign_nodes})
+    for (domain, version, op_type), node in node_writer.foreign_nodes.items():
+        if versions[domain] > 1 and version != opsets[domain]:
+            old_spec, new_spec = find_spec(op_type, version, domain), find_spec(op_type, opsets[domain], domain)
+            if old_spec is None or new_spec is None or old_spec.opsets != new_spec.opsets:
+                problem = f"it needs version {version} of the domain {domain!r}, but the model has {opsets[domain]}"
+                raise node.attach_location(FormatError(problem))
 
 
 def _add_custom_domains(opsets: dict[str, int], node_writer: NodeWriter, model: ModelProto) -> dict[str, int]:

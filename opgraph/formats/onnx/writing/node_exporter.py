@@ -130,6 +130,8 @@ class NodeWriter:
 
     Attributes:
         foreign_domains: The version of each domain of a foreign op, which is an op that only its file defines.
+        foreign_nodes: The first node of each foreign op of another domain than the standard one, by domain, version
+            and op type. Calls of a model's own functions are left out, as no version changes what they mean.
         functions: The functions that the written nodes may call, by domain, name and overload.
         custom_nodes: The first node of each custom op class that has a domain of its own.
     """
@@ -140,6 +142,7 @@ class NodeWriter:
         self._ops_with_moved_attributes = _ops_with_moved_attributes(opset)
         self._templates: dict[tuple[object, ...], NodeProto] = {}
         self.foreign_domains: dict[str, int] = {}
+        self.foreign_nodes: dict[tuple[str, int, str], Node] = {}
         self.functions: dict[tuple[str, str, str], FunctionProto] = {}
         self.custom_nodes: dict[type[Op], Node] = {}
 
@@ -230,7 +233,7 @@ class NodeWriter:
         """
         op = node.op
         if isinstance(op, Foreign):
-            subgraphs_unchanged = self._write_foreign_op(op, proto, write_subgraph)
+            subgraphs_unchanged = self._write_foreign_op(node, op, proto, write_subgraph)
             proto.input.extend(names[value] for value in node.inputs)
             return subgraphs_unchanged
 
@@ -268,7 +271,7 @@ class NodeWriter:
         proto.input.extend(names[value] for value in inputs)
         return subgraphs_unchanged
 
-    def _write_foreign_op(self, op: Foreign, proto: NodeProto, write_subgraph: _SubgraphWriter) -> bool:
+    def _write_foreign_op(self, node: Node, op: Foreign, proto: NodeProto, write_subgraph: _SubgraphWriter) -> bool:
         """Write the op type and attributes as they were read, and return whether the subgraphs are unchanged."""
         payload = op.payload
         if not isinstance(payload, ForeignNode):
@@ -278,6 +281,8 @@ class NodeWriter:
         if payload.functions.find(original) is not None:
             # The function may come from another model, and may call that model's other functions in turn.
             self.functions.update(payload.functions.protos)
+        elif op.op_domain:
+            self.foreign_nodes.setdefault((op.op_domain, payload.opset, op.op_type), node)
         original.ClearField("input")
         original.ClearField("output")
         if not original.domain:

@@ -21,7 +21,8 @@ from opgraph.formats.onnx.sources import NodeSource, read_opsets, source_model
 from opgraph.formats.onnx.writing.runtime_workarounds import LAST_OPSET_WITH_KERNELS, OPS_WITHOUT_LATER_KERNELS
 from opgraph.formats.onnx.writing.target import OpsetTarget
 from opgraph.graph import Graph, Node
-from opgraph.graph.graph import DEFAULT_OPSET, has_inherited_opset
+from opgraph.graph.graph import has_inherited_opset, is_wrapper
+from opgraph.graph.target import DEFAULT_OPSET
 from opgraph.passes.inliner import with_functions_inlined
 
 # Before this opset there is no Where, no ConstantOfShape, and no Constant of integers.
@@ -58,7 +59,7 @@ def prepare_for_export(graph: Graph, requested_opset: int | None) -> tuple[Graph
     if opset == DEFAULT_OPSET and model is None:
         return _legalize_near(graph, _preferred_opset(graph))
     if has_inherited_opset(graph):  # The opset is only that of the model which this graph was built on.
-        return _legalize_near(graph, opset)
+        return _legalize_near(graph, max(opset, OLDEST_OPSET) if is_wrapper(graph) else opset)
     is_source_opset = model is not None and _standard_opset(model) == opset
     if not is_source_opset and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise FormatError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, found {opset}")
@@ -146,8 +147,10 @@ def _must_inline_functions(graph: Graph, opset: int) -> bool:
     """
     model = source_model(graph)
     is_source_opset = model is not None and _standard_opset(model) == opset
-    if not is_source_opset and any(function.opsets.get("", opset) != opset for function in graph.functions.values()):
-        return True
+    trusted = model.functions if model is not None and is_source_opset else ()
+    for function in graph.functions.values():
+        if function.opsets.get("", opset) != opset and function.source not in trusted:
+            return True
 
     protos = {key: function.source for key, function in graph.functions.items()}
     for table in _called_function_tables(graph):
