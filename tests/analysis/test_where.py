@@ -56,7 +56,7 @@ def test_the_sizes_are_exactly_those_that_work(output_shapes, where, holds):
 @pytest.mark.parametrize("name", ["/a/b.c/Conv_output_0", "317", "out:0", "a-b", "x[0]", "a b", "H", "in"])
 def test_a_tensor_may_have_any_name(name):
     rules = og.valid_sizes(pooling(name), where=f"2*{name}[2]==6").rules
-    assert str(rules[0]) == "H % 2 == 0, H <= 28, H >= 22"
+    assert str(rules[0]) == "H % 2 == 0, 22 <= H <= 28"
 
 
 def test_a_condition_on_the_shapes_of_a_model_without_names():
@@ -66,7 +66,7 @@ def test_a_condition_on_the_shapes_of_a_model_without_names():
 
 
 def test_a_large_size_is_solved():
-    assert str(og.valid_sizes(pooling(), where="y[2] == 1000000").rules[0]).endswith("H <= 8000004, H >= 7999998")
+    assert str(og.valid_sizes(pooling(), where="y[2] == 1000000").rules[0]).endswith("7999998 <= H <= 8000004")
 
 
 @pytest.mark.parametrize("where", ["H == 7", "y[1] == 5", "H > W and W > H", "H == W and H % 4 == 0 and W % 4 == 2"])
@@ -84,6 +84,8 @@ def test_no_such_size(where):
         ("declared[0] == 2", "not known"),
         ("x[2] == 2", "no such axis"),
         ("/found[0] == 2", "no tensor named '/found'"),
+        ("K == 2", "depends on the data"),
+        ("x == 2", r"as in x\[0\]"),
         ("Q == 2", "no symbol named 'Q'"),
         (False, "expected a condition"),
     ],

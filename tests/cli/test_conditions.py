@@ -7,7 +7,7 @@ import opgraph as og
 
 def test_where_solves_for_the_input(run):
     report = run("sizes unet.onnx --json", "--where", "mask[2] == 128", "--where", "joined4[-1] <= 4")
-    assert [rule["rule"] for rule in report["rules"]] == ["H == 128", "W % 16 == 0, W <= 32, W >= 16"]
+    assert [rule["rule"] for rule in report["rules"]] == ["H == 128", "W % 16 == 0, 16 <= W <= 32"]
     assert report["examples"] and all(example["H"] == 128 for example in report["examples"])
     text = run("sizes unet.onnx --set H=64", "--where", "mask[2] >= 100", status=1)
     assert "you asked for mask[2] >= 100" in text and "none below, 112 above" in text
@@ -32,6 +32,7 @@ def test_set_takes_conditions_among_assignments(run, text, shape):
 def test_a_written_model_keeps_the_condition(run):
     assert "assumes H % 64 == 0" in run("simplify unet.onnx out.onnx --set", "H % 64 == 0")
     assert "the model assumes H % 64 == 0" in run("sizes out.onnx --set H=32", status=1)
+    assert "no other sizes were tried" in run("diff unet.onnx out.onnx --set N=1,W=16,H<=64")
     assert "rules out H=32" in run("run out.onnx --set H=32", status=2)
 
 

@@ -77,6 +77,7 @@ def test_sympy_symbols_are_keys():
         lambda graph: graph.assume("N > 8"),
         lambda graph: graph.assume("H < 0"),
         lambda graph: graph.assume("Q > 0"),
+        lambda graph: graph.assume(f"W > {2**63}"),
         lambda graph: graph.assume(H == 4),
         lambda graph: graph.assume({"H": 6}),
         lambda graph: graph.assume({"H": "1..3"}),

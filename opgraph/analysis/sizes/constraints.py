@@ -173,11 +173,14 @@ def _describe(name: str, sizes: SizeSet, is_asked_for: bool = False) -> str:
         clauses.append(f"{name} % {period} == {remainders[0]}")
     elif period > 1:
         clauses.append(f"{name} % {period} in {_format_set(remainders)}")
-    if sizes.upper < INF:
-        clauses.append(f"{name} <= {sizes.upper}")
     first_regular = sizes.at_or_above(regular_from)
-    if first_regular != remainders[0] or not clauses:  # Otherwise the lower bound goes without saying.
-        clauses.append(f"{name} >= {first_regular}")
+    if is_asked_for and sizes.upper < INF:
+        clauses.append(f"{first_regular} <= {name} <= {sizes.upper}")
+    else:
+        if sizes.upper < INF:
+            clauses.append(f"{name} <= {sizes.upper}")
+        if first_regular != remainders[0] or not clauses:  # Otherwise the lower bound goes without saying.
+            clauses.append(f"{name} >= {first_regular}")
     text = ", ".join(clauses)
     irregular = list(filter(sizes.has, range(sizes.lower, regular_from)))
     return f"{text}; or {name} in {_format_set(irregular)}" if irregular else text

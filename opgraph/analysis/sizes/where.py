@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from opgraph.analysis.sizes.constraints import Goal
-from opgraph.analysis.sizes.requirements import input_node_for
+from opgraph.analysis.sizes.requirements import data_dependent_symbols, input_node_for
 from opgraph.dims import Condition, Dim, at_least, condition
 from opgraph.dims.atoms import Origin
 from opgraph.dims.condition_parser import ConditionLike, parse_condition, substitute_by_name
@@ -55,6 +55,7 @@ def read_goals(original: Graph, graph: Graph, where: ConditionLike) -> list[Goal
         if isinstance(item, str):
             stated, node = _read_text(graph, item)
             wording = item.strip()
+            _check_names(graph, stated)
         else:
             stated, node = _name_anonymous_sizes(original, graph, condition(item)), None
             wording = str(stated)
@@ -109,9 +110,18 @@ def _read_text(graph: Graph, text: str) -> tuple[Condition, Node | None]:
     return substitute_by_name(parse_condition("".join(pieces), as_written=text), dims), node
 
 
+def _check_names(graph: Graph, stated: Condition) -> None:
+    """Raise if a name in a text is no symbol of the inputs, but that of a tensor or of a data-dependent size."""
+    for name in sorted(stated.symbols.difference(graph.symbols)):
+        if name in data_dependent_symbols(graph.infer(hints=False)):
+            raise UsageError(f"{name} depends on the data, so no input sizes can settle it")
+        if name in _tensor_names(graph):
+            raise UsageError(f"{name} is a tensor; name one of its dims, as in {name}[0]")
+
+
 def _tensor_names(graph: Graph) -> set[str]:
     """Return every name that `graph.value` finds."""
-    names = set()
+    names: set[str] = set()
     for nested in graph.walk():
         for value in (*nested.inputs, *(output for node in nested.nodes for output in node.outputs)):
             names.update((value.name, *value.aliases))

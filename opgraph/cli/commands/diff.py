@@ -15,6 +15,7 @@ from opgraph.cli.options import InputsFile, Json, Runtime, Tolerance, read_array
 from opgraph.cli.output import pluralize, print_json, print_lines, print_table
 from opgraph.comparison import Comparison, Trial
 from opgraph.comparison.driver import compare_models
+from opgraph.dims.conditions import all_of
 from opgraph.formats.files import naming_file_in_errors
 
 
@@ -48,6 +49,10 @@ def diff(
         _print_op_counts(comparison)
         for line in str(comparison).split("\n"):
             print_lines(line[0].upper() + line[1:])
+        if first_graph.assumed != second_graph.assumed:
+            for path, graph in (first, first_graph), (second, second_graph):
+                if graph.assumed:
+                    print_lines(f"{path} assumes {all_of(graph.assumed)}, so no other sizes were tried.")
         if comparison.verdict == "inconclusive":
             print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(user_inputs is not None)}.")
     if not comparison.same:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from opgraph.dims import Condition
-from opgraph.dims.atoms import Symbol
+from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.conditions import TRUE, all_of, declared_condition
 from opgraph.dims.expr import as_dim, from_atom
 from opgraph.dims.fixed_point import SizeSetSolver, equates_symbols
@@ -21,6 +21,8 @@ from opgraph.graph.inference.cache import refinement_of
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
+
+_MAX_SIZE = 2**63 - 1
 
 
 def assume_condition(graph: Graph, stated: Condition, keep_symbols: bool = False) -> None:
@@ -71,10 +73,13 @@ def _apply(graph: Graph, stated: Condition, keep_symbols: bool) -> None:
     for variable, sizes in _solve(graph).sets.items():
         if variable.name not in constrained:
             continue
+        if sizes.lower > _MAX_SIZE:
+            raise UsageError(f"a size must be below 2**63, but {variable.name} would be at least {sizes.lower}")
         if sizes.lower == sizes.upper and not keep_symbols:
             replacements[variable.name] = as_dim(sizes.lower)
         else:
-            replacements[variable.name] = from_atom(variable.with_bounds(sizes.lower, sizes.upper))
+            upper = INF if sizes.upper > _MAX_SIZE else sizes.upper
+            replacements[variable.name] = from_atom(variable.with_bounds(sizes.lower, upper))
     substitute_symbols(graph, replacements)
 
 
