@@ -1,10 +1,11 @@
 """Three small passes: inferring shapes, removing dead nodes, and making automatic padding explicit."""
 
 from opgraph.graph import Graph, Node, Op
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.rewriting import remove_dead_captures, remove_dead_nodes
 from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.window import PadType
-from opgraph.passes.manager import Pass, check_graph
+from opgraph.passes.manager import Pass
 from opgraph.passes.scope import Scope, ScopedPass
 
 
@@ -12,7 +13,7 @@ class InferShapes(Pass):
     """Infers every value's type, and marks the graph so that saving it writes those types. No node is changed."""
 
     def run(self, graph: Graph) -> bool:
-        check_graph(graph, "InferShapes().run")
+        check_graph(graph, "InferShapes().run(GRAPH)")
         graph.infer()
         graph.saves_shapes = True
         return False
@@ -22,7 +23,7 @@ class RemoveDeadNodes(Pass):
     """Removes the nodes and constants that no output needs, and the captures that subgraphs never use."""
 
     def run(self, graph: Graph) -> bool:
-        check_graph(graph, "RemoveDeadNodes().run")
+        check_graph(graph, "RemoveDeadNodes().run(GRAPH)")
         changed = False
         # Inner graphs go first, because a capture that they drop may leave a node of the outer graph unused.
         for current in reversed(list(graph.walk())):

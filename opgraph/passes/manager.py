@@ -14,7 +14,8 @@ import attrs
 
 from opgraph.arguments import check_kind, check_list, wrong_kind_error
 from opgraph.errors import ArgumentTypeError, LimitError, UsageError
-from opgraph.graph import Graph, Node, Op, Value
+from opgraph.graph import Graph, Op
+from opgraph.graph.argument_checks import check_graph
 from opgraph.progress import track
 
 
@@ -47,13 +48,6 @@ class Pass:
     def __repr__(self) -> str:
         settings = (f"{name.lstrip('_')}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({', '.join(settings)})"
-
-
-def check_graph(graph: object, call: str) -> None:
-    """Raise `ArgumentTypeError` unless a pass has been given a graph. `call` is the function that takes it."""
-    if not isinstance(graph, Graph):
-        loading = "" if isinstance(graph, Value | Node | None) else ", after graph = og.load(model)"
-        raise wrong_kind_error(graph, "graph", "a Graph", f"{call}(graph){loading}")
 
 
 _GraphFunction = Callable[[Graph], object]
@@ -232,7 +226,7 @@ class PassManager:
         Raises:
             LimitError: If a fixed point is asked for, and round `max_rounds` still changes the graph.
         """
-        check_graph(graph, "manager.run")
+        check_graph(graph, "manager.run(GRAPH)")
         runs: list[PassRun] = []
         latest_round: list[PassRun] = []
         for number in range(1, self.max_rounds + 1):

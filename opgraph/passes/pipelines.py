@@ -11,6 +11,7 @@ from typing import NamedTuple
 from opgraph.arguments import check_list
 from opgraph.errors import OpgraphError, PassError, unknown_name_error
 from opgraph.graph import Graph, Value
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.cache import rewriting
 from opgraph.passes.basic import InferShapes, RemoveDeadNodes
 from opgraph.passes.canonicalize import chains, no_ops, transposes
@@ -19,7 +20,7 @@ from opgraph.passes.cse import MergeDuplicates
 from opgraph.passes.fusion import composites, linear, padding
 from opgraph.passes.fusion.runtime_patterns import FusionPreservingRewriter
 from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
-from opgraph.passes.manager import Pass, PassReport, PassRun, check_graph, timed_run
+from opgraph.passes.manager import Pass, PassReport, PassRun, timed_run
 from opgraph.passes.randomness import is_deterministic
 from opgraph.passes.rewrite.rewriter import BuiltinRewriter
 from opgraph.passes.scope import ScopedPass
@@ -35,7 +36,7 @@ def infer_shapes(graph: Graph) -> None:
     Raises:
         OpgraphError: The first error that inference finds, such as a `ShapeError`. It names the node.
     """
-    check_graph(graph, "og.infer_shapes")
+    check_graph(graph, "og.infer_shapes(GRAPH)")
     InferShapes().run(graph)
 
 
@@ -70,7 +71,7 @@ def fold_constants(
         >>> [node.op.name for node in graph.nodes]
         ['Constant', 'Mul']
     """
-    check_graph(graph, "og.fold_constants")
+    check_graph(graph, "og.fold_constants(GRAPH)")
     passes = [
         RemoveDeadNodes(),
         InlineFunctions(only_foldable=True),
@@ -133,7 +134,7 @@ def simplify(
         >>> [node.op.name for node in graph.nodes]
         ['Relu']
     """
-    check_graph(graph, "og.simplify")
+    check_graph(graph, "og.simplify(GRAPH)")
     passes = simplify_passes(max_growth=max_growth, dequantize=dequantize)
     return _run_pipeline(graph, _without_skipped(passes, skip), freeze_defaults)
 

@@ -13,11 +13,12 @@ from collections.abc import Mapping, Sequence
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.rewriting import modify_in_place, propagate_metadata, substitute
 from opgraph.graph.graph import nodes_with_subgraphs
 from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.graph.inference.engine import Inference
-from opgraph.passes.manager import Pass, check_graph
+from opgraph.passes.manager import Pass
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
 
 
@@ -117,7 +118,7 @@ class ScopedPass(Pass):
         raise NotImplementedError
 
     def run(self, graph: Graph) -> bool:
-        check_graph(graph, "my_pass.run")
+        check_graph(graph, "my_pass.run(GRAPH)")
         with rewriting(graph) as is_outermost:
             # Within a pipeline, which has opened the outermost block, the passes of a round share one inference.
             types = graph.infer() if is_outermost else working_types(graph)

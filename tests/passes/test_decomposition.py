@@ -27,7 +27,7 @@ def test_names_metadata_and_results_are_kept():
     graph = og.load(model)
     assert Decompose(ops.LayerNormalization).run(graph)
     assert "LayerNormalization" not in op_names(graph) and "Relu" in op_names(graph)
-    assert graph.value("hidden").node.name == "norm"
+    assert graph.value("hidden").node.name == "norm" and graph.value("hidden").node.metadata == {"layer": "7"}
     saved = og.to_onnx(graph)
     onnx.checker.check_model(saved, full_check=True)
     assert [output.name for output in saved.graph.output] == ["y", "inverse"]

@@ -1,9 +1,9 @@
 """Finds the matches of a pattern in a graph, without rewriting anything."""
 
-from opgraph.arguments import check_kind
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import UsageError
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.passes.rewrite.patterns import AnyOf, Pattern
 from opgraph.passes.rewrite.rules import Match, Patterns, Rule
@@ -37,7 +37,7 @@ def find_matches(graph: Graph, pattern: Patterns | Rule, *more: Pattern | AnyOf)
         >>> match.node, match["a"], match["b"].constant
         (<Node Relu 'act'>, <Value x: float32[N]>, array(1., dtype=float32))
     """
-    check_kind(graph, Graph, "graph", "a Graph", "find_matches(graph, pattern)")
+    check_graph(graph, "find_matches(GRAPH, pattern)")
     if isinstance(pattern, Rule) and not more:
         rule = pattern
     else:
