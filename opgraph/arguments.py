@@ -74,6 +74,11 @@ def check_int(value: object, name: str, call: str) -> int:
     raise wrong_kind_error(value, name, "an integer", call)
 
 
+def check_path(path: object, call: str) -> None:
+    """Raise `ArgumentTypeError` unless the argument `path` is text or a path object."""
+    check_kind(path, str | os.PathLike, "path", "the name of a file", call)
+
+
 def wrong_kind_error(value: object, name: str, expected: str, call: str) -> ArgumentTypeError:
     """Return the error for an argument of the wrong kind. The arguments are those of `check_kind`."""
     return ArgumentTypeError(f"{name} must be {expected}, found {describe(value)}; write {call}")

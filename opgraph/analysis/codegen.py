@@ -20,6 +20,7 @@ from typing import NamedTuple
 from opgraph.analysis.sizes.assumptions import MAX_INT64, follows_from
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, exact_solution, symbols_by_name, tensor_shapes
+from opgraph.arguments import check_kind
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
 from opgraph.dims.codegen import CodeWriter
@@ -30,6 +31,7 @@ from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import AssumedSizes, greatest_magnitude
 from opgraph.errors import UsageError
 from opgraph.graph import Graph
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types import TensorType, ValueType
 
@@ -136,6 +138,8 @@ def shape_code(graph: Graph, language: str, where: ConditionLike | None = None) 
         >>> list(namespace["output_shapes"](L=9).values())
         [(1, 3, 4)]
     """
+    check_graph(graph, "shape_code(GRAPH, 'c')")
+    check_kind(language, str, "language", "a name", "shape_code(graph, 'c')")
     if language not in ("python", "c"):
         raise UsageError(f"the language must be python or c, found {language!r}")
     valid = ValidSizes(graph, where)

@@ -26,6 +26,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 import numpy as np
 import sympy
 
+from opgraph.arguments import check_int
 from opgraph.dims.atoms import INF, Atom, Bound, Interval, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
 from opgraph.dims.keys import SymbolLike, by_name, symbol_name
@@ -679,6 +680,9 @@ def interval(lower: int = 0, upper: int | None = None) -> Dim:
 
 
 def _check_bounds(lower: int, upper: int | None) -> Interval:
+    for name, bound in ("lower", lower), ("upper", 0 if upper is None else upper):
+        if not (isinstance(bound, float) and (bound.is_integer() or (name, bound) == ("upper", INF))):
+            check_int(bound, name, "og.symbol('H', 1, 4096) or og.interval(1, 4096)")
     if lower < 0 or (upper is not None and upper < lower):
         raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
     return int(lower), INF if upper is None or upper == INF else int(upper)

@@ -26,6 +26,7 @@ from functools import lru_cache
 
 import sympy
 
+from opgraph.arguments import check_list
 from opgraph.dims.atoms import INF, Atom, Interval, Symbol
 from opgraph.dims.conditions import (
     FALSE,
@@ -264,7 +265,9 @@ def prove(condition: Condition | sympy.Basic, given: Iterable[Condition | sympy.
         >>> prove(at_least(H * W, W)), prove(at_least(H * W, W), given=[at_least(H, 1)])
         (None, True)
     """
-    claim, assumptions = as_condition(condition), [as_condition(assumption) for assumption in given]
+    claim = as_condition(condition)
+    given = check_list(given, object, "given", "a list of conditions", "prove(claim, given=[at_least(H, 2)])")
+    assumptions = [as_condition(assumption) for assumption in given]
     # A name may be declared as text in one condition, and with bounds or as a sympy symbol in another.
     try:
         merged = merge_symbols_by_name(claim.variables.union(*(known.variables for known in assumptions)))

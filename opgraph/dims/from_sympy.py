@@ -114,9 +114,10 @@ def _dim_from_integer(value: Any) -> Dim:
     """Convert an integer of a type other than `int`, such as numpy's or torch's."""
     if is_torch_size(value):
         return dim_from_torch(value)
-    if not hasattr(value, "__index__"):
-        raise ArgumentTypeError(f"expected an integer, a dim or a sympy expression, found {describe(value)}")
-    return static_dim(operator.index(value))
+    try:
+        return static_dim(operator.index(value))
+    except TypeError:
+        raise ArgumentTypeError(f"expected an integer, a dim or a sympy expression, found {describe(value)}") from None
 
 
 def dim_from_torch(value: Any) -> Dim:

@@ -10,12 +10,13 @@ import reprlib
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from opgraph.arguments import wrong_kind_error
+from opgraph.arguments import check_kind, check_path, wrong_kind_error
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import source_path
 from opgraph.formats.side_files import ONNX_SERIALIZATIONS, choose_ir_side_files, is_same_file, side_files_of
 from opgraph.graph import Graph
+from opgraph.graph.argument_checks import check_graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -130,6 +131,9 @@ def save(
         FormatError: The format cannot express some node, or a file cannot be written or holds another model's weights.
         UsageError: The extension is not known, or an opset is given for OpenVINO IR.
     """
+    call = "og.save(graph, 'model.onnx')"
+    check_kind(graph, Graph, "graph", "a Graph", call)
+    check_path(path, call)
     path = Path(path)
     suffix = path.suffix.lower()
     opset = check_save_options(path, opset)
@@ -163,6 +167,7 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
         >>> model.opset_import[0].version, [node.op_type for node in model.graph.node]
         (13, ['Relu'])
     """
+    check_graph(graph, "og.to_onnx(GRAPH)")
     from opgraph.formats.onnx.writing.exporter import write_model
     from opgraph.formats.onnx.writing.opset_selection import check_opset
 

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from opgraph.arguments import check_int, check_kind, check_path
 from opgraph.dims import Condition, Dim, at_least, interval
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS, Facts
@@ -21,6 +22,7 @@ from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Attribute, AttributeKind, Graph, Node, Value
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
@@ -57,6 +59,8 @@ def draw(graph: Graph, path: str | os.PathLike[str], **options: Any) -> None:
         FormatError: The `dot` program is missing or fails, or the file cannot be written.
         UsageError: The path has another extension.
     """
+    check_graph(graph, "og.draw(GRAPH, picture_path)")
+    check_path(path, "og.draw(graph, 'model.svg')")
     path = Path(path)
     image_format = path.suffix.lower().removeprefix(".")
     if image_format not in ("dot", "gv", "svg", "png"):
@@ -103,7 +107,10 @@ def to_dot(
         >>> "needs L >= 3" in to_dot(og.Graph([x], [ops.MaxPool(kernel=[3])(x)]))
         True
     """
-    sizes = by_name(sizes or {})
+    check_graph(graph, "to_dot(GRAPH)")
+    depth = check_int(depth, "depth", "depth=3")
+    check_kind(failing, Node | None, "failing", "a Node", "failing=error.node")
+    sizes = by_name({} if sizes is None else sizes)
     try:
         graph.infer()
     except OpgraphError as error:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
-from opgraph.arguments import check_kind
+from opgraph.arguments import check_kind, check_list, wrong_kind_error
 from opgraph.dims import Condition, condition
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.condition_parser import ConditionLike
@@ -18,6 +18,7 @@ from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.parser import DimLike
 from opgraph.errors import GraphError, OpgraphError, unknown_name_error
 from opgraph.graph import adoption, clone, extraction, printer, verifier
+from opgraph.graph.array_methods import ArrayMethods
 from opgraph.graph.assumed import inherit_assumed, set_assumed
 from opgraph.graph.attributes import GraphMarker
 from opgraph.graph.editing import assuming, checked, interface, primitives
@@ -127,8 +128,12 @@ class Graph(GraphMarker):
         *,
         captures: Iterable[Value] = (),
     ) -> None:
+        call = "og.Graph([x], [y], 'name')"
+        parameters = check_list(inputs, object, "inputs", "a list of parameters", call)
+        results = check_list(outputs, object, "outputs", "a list of values", call)
+        check_kind(name, str, "name", "text", call)
+        captures = check_list(captures, ArrayMethods, "captures", "a list of values", "og.Graph([], [y], captures=[x])")
         self._reset(name)
-        parameters, results = list(inputs), list(outputs)
         for result in results:
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
@@ -279,6 +284,7 @@ class Graph(GraphMarker):
         Raises:
             UsageError: If no value has the name.
         """
+        check_kind(name, str, "a tensor's name", "text", "value.name or node.outputs[0].name")
 
         def precedence(value: Value) -> tuple[bool, bool, int]:
             order_index = value.node._order_index
@@ -397,7 +403,7 @@ class Graph(GraphMarker):
 
     # Editing. These methods take a value of this graph, or the original of which this graph has a copy.
 
-    def replace(self, old: Value | Node, new: Value | Node) -> None:
+    def replace(self, old: Value | Node, new: Operand) -> None:
         """Make every user of `old` use `new`, and remove the nodes that are no longer needed.
 
         Graph outputs keep their names. The nodes that compute `new` keep using `old`, so `replace(y, op(y))` inserts a
@@ -610,7 +616,12 @@ class Graph(GraphMarker):
 
     def _resolve(self, value: str | Value) -> Value:
         """Return the value of this graph, or of a subgraph, that a caller means by a name or a value."""
-        return self.value(value) if isinstance(value, str) else adoption.locate(self, as_operand(value))
+        if isinstance(value, str):
+            return self.value(value)
+        if not isinstance(value, ArrayMethods):
+            right = "node.outputs[0]" if isinstance(value, Node) else "its name, such as 'logits'"
+            raise wrong_kind_error(value, "a tensor of the graph", "a Value or a name", right)
+        return adoption.locate(self, as_operand(value))
 
     def _is_output(self, value: Value) -> bool:
         # Search the shorter list: the outputs, or the value's uses.

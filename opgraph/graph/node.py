@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from opgraph.arguments import check_int, check_kind, check_list, wrong_kind_error
 from opgraph.dims import Condition, Dim
 from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import NO_FACTS
@@ -115,6 +116,10 @@ class Node:
         self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
     ) -> None:
         values = as_inputs(op, inputs)
+        if type(name) is not str:
+            name = _as_name(name, "ops.Relu()(x, name='relu')")
+        if outputs is not None:
+            outputs = check_int(outputs, "outputs", "ops.Split()(x, outputs=2)")
         output_count = op.default_output_count()
         if not lazy:
             try:
@@ -185,7 +190,10 @@ class Node:
 
     def input(self, index: int) -> Value | None:
         """Return the input at `index`, or None if it is omitted or the node has fewer inputs."""
-        return self._operands[index] if index < self._arity else None
+        try:
+            return self._operands[index] if index < self._arity else None
+        except (TypeError, ValueError):
+            raise wrong_kind_error(index, "index", "an integer", "node.input(0)") from None
 
     @property
     def subgraphs(self) -> tuple[Any, ...]:
@@ -289,6 +297,7 @@ class Node:
         Raises:
             UsageError: If `index` is negative or would leave a gap.
         """
+        index = check_int(index, "index", "node.set_argument(0, value)")
         if not 0 <= index <= self._arity:
             raise UsageError(f"{self} has {self._arity} inputs, so it cannot be given input {index}")
         self.set_arguments([*self.inputs[:index], value, *self.inputs[index + 1 :]])
@@ -345,6 +354,9 @@ class Node:
             [array([-1,  2])]
         """
         op, output_count = self._op, len(self.outputs)
+        if isinstance(inputs, np.ndarray):  # Its rows would be taken for the inputs.
+            raise wrong_kind_error(inputs, "inputs", "a list of arrays", "node.evaluate([array])")
+        inputs = check_list(inputs, object, "inputs", "a list of arrays", "node.evaluate([array])")
         arrays = [data if data is None or op.takes_non_tensors else np.asarray(data) for data in inputs]
         try:
             input_count = len(arrays) - len(captured_by(op))
@@ -593,10 +605,17 @@ def parameter(name: str, dtype: DTypeLike | ValueType = "float32", shape: ShapeL
         >>> og.parameter("image", "uint8", ["N", 3, 224, 224])
         <Value image: uint8[N, 3, 224, 224]>
     """
+    name = _as_name(name, "og.parameter('x', 'float32', ['N', 3])")
     value_type = dtype if isinstance(dtype, ValueType) else TensorType(dtype, shape)
     value = raw_node(Parameter(type=value_type), []).outputs[0]
     value._name = name
     return value
+
+
+def _as_name(name: object, call: str) -> str:
+    """Return the name that a caller has given to a node or a value. None stands for no name."""
+    check_kind(name, str | None, "name", "text", call)
+    return "" if name is None else str(name)
 
 
 def parameter_op(value: Value) -> Parameter:
@@ -619,7 +638,7 @@ def constant(data: object, dtype: DTypeLike | None = None, name: str = "") -> Va
         array([0.5, 1.5], dtype=float32)
     """
     value = raw_node(constant_op(as_tensor(data, dtype)), []).outputs[0]
-    value._name = name
+    value._name = name if type(name) is str else _as_name(name, "og.constant([1, 2], 'int64', 'pair')")
     return value
 
 
@@ -649,6 +668,9 @@ def as_value(operand: object, dtype: ElementType | None = None) -> Value:
             from opgraph.ops.building.operators import concat_scalars
 
             return concat_scalars(items, dtype)
+    op_class = operand if isinstance(operand, type) else type(operand)
+    if issubclass(op_class, Op):
+        raise wrong_kind_error(operand, "a tensor", "a Value, an array or a number", f"{op_class.__name__}(...)(x)")
     return constant(operand)
 
 
@@ -657,6 +679,10 @@ def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
 
     For example, the 1 in `Add()(x, 1)` becomes a constant with the element type of `x`.
     """
+    if not isinstance(op, Op):
+        raise wrong_kind_error(op, "op", "an op with its attributes", "ops.Softmax(axis=1) or node.op")
+    if type(inputs) not in (list, tuple):
+        inputs = check_list(inputs, object, "inputs", "a list", "[x] for a single input")
     operands = list(inputs)
     if op.takes_condition and operands and type(operands[0]) is bool:
         raise InputTypeError(

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.errors import UsageError
 
 _PYTHON_SCALAR_TYPES = (bool, int, float, complex, str, bytes, object)
@@ -67,7 +68,10 @@ class ElementType(enum.StrEnum):
             if (member := _BY_NAME.get(value.lower())) is not None:
                 return member
         elif isinstance(value, np.dtype | type):
-            return element_type_from_numpy(np.dtype(value))
+            dtype = np.dtype(value)
+            # numpy has the dtype `object`, which here means strings, for every class that it does not know.
+            if dtype.kind != "O" or isinstance(value, np.dtype) or value in (object, np.object_):
+                return element_type_from_numpy(dtype)
         raise UsageError(f"unknown element type {value!r}; expected one such as 'float32' or 'int64'")
 
     # These two cost a Python call, so code that runs for every node compares members with `is`, or looks in a set.
@@ -170,6 +174,8 @@ def element_type(dtype: DTypeLike) -> ElementType:
     """Convert to an `ElementType`, with a fast path for what already is one."""
     if type(dtype) is ElementType:
         return dtype
+    if isinstance(dtype, np.ndarray):  # `enum` would compare each member with all its elements.
+        raise wrong_kind_error(dtype, "dtype", "an element type", "'float32' or array.dtype")
     return ElementType(dtype)  # type: ignore[arg-type]  # `_missing_` also takes numpy's types
 
 

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias, TypeVar, overload
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
 from opgraph.dims.expr import ONE, IntegerLike, dim_latex
@@ -76,7 +77,7 @@ class PartialShape:
             dims = _parse(dims)
         if isinstance(dims, PartialShape):
             self.known_dims = dims.known_dims
-        elif dims is None or isinstance(dims, Iterable):
+        elif dims is None or (isinstance(dims, Iterable) and not isinstance(dims, dict | set)):
             self.known_dims = None if dims is None else tuple(map(dim, dims))
         else:
             raise UsageError(f"expected a list of dims for a shape, found {dims!r}")
@@ -186,7 +187,11 @@ class PartialShape:
     @overload
     def __getitem__(self, index: slice) -> PartialShape: ...
     def __getitem__(self, index: int | slice) -> Dim | PartialShape:
-        return self._of(self.dims[index], self._exceeds_limit) if isinstance(index, slice) else self.dims[index]
+        try:
+            return self._of(self.dims[index], self._exceeds_limit) if isinstance(index, slice) else self.dims[index]
+        except TypeError:
+            expected = "an integer or a slice of integers"
+            raise wrong_kind_error(index, "an index into a shape", expected, "shape[0] or shape[2:]") from None
 
     @overload
     def __add__(self, other: PartialShape) -> PartialShape: ...

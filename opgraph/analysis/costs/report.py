@@ -5,6 +5,7 @@ moments between nodes, and which moment is the worst may depend on the sizes. So
 candidates, each a symbolic `Total`. It is a sum of `Dim`s, the integer formulas that shapes are made of.
 """
 
+import numbers
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from opgraph.analysis.costs.memory import cache_bytes_per_token, memory_changes
 from opgraph.analysis.costs.totals import Summary, Total, summarize_maximum
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
+from opgraph.arguments import check_kind
 from opgraph.dims import Dim
 from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ZERO, IntegerLike
@@ -22,6 +24,7 @@ from opgraph.dims.keys import SymbolLike, by_name, symbol_name
 from opgraph.dims.printer import format_latex
 from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.cache import refinement_of
 
 _RECENT_PEAKS = 16  # A new candidate for the peak is compared with only this many others, to keep the work linear.
@@ -67,6 +70,7 @@ class Cost:
     """
 
     def __init__(self, graph: Graph) -> None:
+        check_graph(graph, "og.cost(GRAPH)")
         graph = with_named_dims(graph)
         inference = graph.infer()
         counter = CostCounter(simplify=refinement_of(graph).size)
@@ -185,7 +189,8 @@ class Cost:
             UsageError: If `sizes` does not leave exactly one symbol free.
             ShapeError: If the memory is not known, because some tensor's size is unknown or depends on the data.
         """
-        fixed = by_name(sizes or {})
+        check_kind(limit, numbers.Real, "limit", "a number of bytes", "cost.fit(2 * 2**30, {'N': 1})")
+        fixed = by_name({} if sizes is None else sizes)
         self._check_symbols(fixed)
         free = [name for name in self._symbols if name not in fixed]
         if len(free) != 1:
@@ -225,7 +230,7 @@ class Cost:
         Args:
             sizes: Sizes to put into the formulas in place of their symbols.
         """
-        sizes = by_name(sizes or {})
+        sizes = by_name({} if sizes is None else sizes)
         peaks = [peak.format(sizes) for peak in self._peak_candidates]
         return {
             "macs": self._macs.format(sizes),
@@ -246,8 +251,8 @@ class Cost:
             given: Sizes that are fixed. These replace their symbols in the formulas.
             names: Shorter names for symbols, to use in the formulas.
         """
-        given = by_name(given or {})
-        names = {name: symbol_name(short_name) for name, short_name in by_name(names or {}).items()}
+        given = by_name({} if given is None else given)
+        names = {name: symbol_name(short_name) for name, short_name in by_name({} if names is None else names).items()}
         all_sizes = by_name(sizes) | given
         highest_peak = max(self._peak_candidates, key=lambda peak: peak.evaluate_known_part(all_sizes))
         candidates = {

@@ -8,6 +8,7 @@ into a set of sizes for each symbol. The rules describe those sets, and suggeste
 A symbol's "plain" set leaves out the sizes that only happen to work, such as 733 in a model meant for multiples of 32.
 """
 
+import numbers
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -22,6 +23,7 @@ from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
 from opgraph.analysis.sizes.where import read_goals
 from opgraph.analysis.value_range import Evaluation
+from opgraph.arguments import check_int, check_kind
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import ConditionLike
@@ -35,6 +37,7 @@ from opgraph.dims.search import NearestSearch
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
+from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.assumptions import RecordedAssumption
 from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.session import depends_only_on_inputs
@@ -59,6 +62,7 @@ class ValidSizes:
     """
 
     def __init__(self, graph: Graph, where: ConditionLike | None = None) -> None:
+        check_graph(graph, "og.valid_sizes(GRAPH)")
         original, graph = graph, with_named_dims(graph)
         rounds = inference_rounds(graph)
         self._model = model = ModelRequirements(graph, rounds)
@@ -241,6 +245,7 @@ class ValidSizes:
 
     def shapes_at(self, node: Node, sizes: Mapping[SymbolLike, int]) -> list[str]:
         """Return the text of a node's input shapes at these sizes, if it is a constrained node of the main graph."""
+        check_kind(node, Node, "node", "a Node", "valid.shapes_at(constraint.node, sizes)")
         sizes = by_name(sizes)
         texts = []
         for value_type in self._model.node_input_types.get(node, ()):
@@ -358,6 +363,7 @@ class ValidSizes:
 
     def examples(self, count: int = 3) -> list[dict[str, int]]:
         """Return up to `count` different sets of `typical` sizes, small ones first."""
+        count = check_int(count, "count", "valid.examples(3)")
         examples: list[dict[str, int]] = []
         max_attempts = 2 * count + 4  # Attempts may fail, or lead to the same valid sizes.
         for attempt in range(max_attempts):
@@ -382,6 +388,8 @@ class ValidSizes:
         Returns:
             A size for every symbol, or None if no valid sizes are found.
         """
+        batch = check_int(batch, "batch", "valid.typical(batch=2)")
+        check_kind(scale, numbers.Real, "scale", "a number", "valid.typical(scale=0.5)")
         if self._is_goal_impossible:
             return None
         searches = [self._plain_search, self._search] if plain else [self._search]

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
+from opgraph.arguments import check_kind
 from opgraph.formats.onnx.reading.delegation import untyped_declarations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
@@ -58,6 +59,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Read a model, and return an object whose `run` method evaluates it. The other arguments are ignored."""
+        check_kind(model, ModelProto, "model", "a ModelProto", "backend.prepare(onnx.load(path))")
         return BackendRep(read_model(model))
 
     @classmethod
@@ -73,6 +75,7 @@ class Backend(base.Backend):
             outputs_info: Ignored.
             **kwargs: `opset_version` chooses the opset, which is the newest by default.
         """
+        check_kind(node, NodeProto, "node", "a NodeProto", "backend.run_node(onnx.helper.make_node(...), [array])")
         graph = helper.make_graph([node], "node", untyped_declarations(node.input), untyped_declarations(node.output))
         imports = [helper.make_opsetid("", kwargs.get("opset_version", NEWEST_OPSET))]
         return cls.prepare(helper.make_model(graph, opset_imports=imports)).run(inputs)
@@ -80,4 +83,5 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """Return whether the device is a CPU, such as `CPU` or `CPU:0`."""
+        check_kind(device, str, "device", "a name", "backend.supports_device('CPU')")
         return device.partition(":")[0] == "CPU"

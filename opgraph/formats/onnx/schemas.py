@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 from onnx import AttributeProto, NodeProto, defs, helper
 
+from opgraph.arguments import check_int, check_kind
 from opgraph.errors import (
     ArityError,
     AttributeVersionError,
@@ -72,6 +73,8 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
         >>> spec.opsets, spec.outputs, sorted(spec.required)
         ((8, 9), (1, 2), ['kernel_shape'])
     """
+    check_kind(op_type, str, "op_type", "the name of an op", "op_spec('Relu', 17)")
+    opset = check_int(opset, "opset", "op_spec('Relu', 17)")
     spec = find_spec(op_type, opset)
     if spec is not None:
         return spec

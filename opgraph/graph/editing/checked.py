@@ -17,6 +17,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from opgraph.arguments import check_kind, wrong_kind_error
 from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.adoption import locate
 from opgraph.graph.editing import primitives
@@ -25,7 +26,7 @@ from opgraph.graph.editing.mutation import Replacement, rewire, roll_back
 from opgraph.graph.inference.engine import EditEffects, Inference
 from opgraph.graph.inference.rules import OperandTypes
 from opgraph.graph.leaves import Parameter
-from opgraph.graph.node import Node, as_value
+from opgraph.graph.node import Node, Operand, as_value
 from opgraph.graph.op import Op
 from opgraph.graph.traversal import LEAF_INDEX, REMOVED_INDEX
 from opgraph.graph.value import ReplacementRecord, Value
@@ -36,8 +37,12 @@ if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
 
 
-def replace(graph: Graph, old: Value | Node, new: Value | Node) -> None:
+def replace(graph: Graph, old: Value | Node, new: Operand) -> None:
     """Implement `Graph.replace`: move the users of `old` to `new`, or raise and leave the graph as it was."""
+    call = "graph.replace(graph.value(name), ops.Relu()(x))"
+    check_kind(old, Value | Node, "old", "a Value or a Node", call)
+    if isinstance(new, str | Op):  # Text would become a constant, though it is far more likely to be a name.
+        raise wrong_kind_error(new, "new", "a Value or a Node", call)
     olds = old.outputs if isinstance(old, Node) else (old,)
     news = new.outputs if isinstance(new, Node) else (as_value(new),)
     try:

@@ -9,7 +9,7 @@ All work is done on copies, so that a failure leaves the caller's graph as it wa
    sequence length, say, and the new model would compute something else.
 """
 
-import operator
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
 import sympy
@@ -118,7 +118,7 @@ def _parse_batch_size(size: SymbolLike | int, graph: Graph) -> Dim:
         if name in graph.symbols:
             raise UsageError(f"the model has another size named {name!r}, so give the batch another name")
         return symbol(size, 1)
-    if isinstance(size, str | bool) or not hasattr(size, "__index__") or not 1 <= operator.index(size) <= _MAX_SIZE:
+    if not isinstance(size, numbers.Integral | Dim) or isinstance(size, bool) or not 1 <= int(size) <= _MAX_SIZE:
         raise UsageError(f"the size of the batch must be a name, or a number from 1 on, found {size!r}")
     return as_dim(size)
 

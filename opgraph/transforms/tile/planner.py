@@ -85,6 +85,7 @@ def tiling(
         raise UsageError(
             "the model's sizes are fixed; declare those to cut along as symbols, with `reshape` or --input"
         )
+    tile = by_name({} if tile is None else tile)
     if not tile and memory is None:
         raise UsageError("give the size of a tile, or an amount of memory")
     planner = _Planner(graph, by_name(sizes), approximate)

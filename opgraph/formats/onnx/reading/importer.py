@@ -17,6 +17,7 @@ from pathlib import Path
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from opgraph import ops
+from opgraph.arguments import check_int, check_kind, check_list
 from opgraph.errors import FormatError, GraphError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.annotations import attach_annotations
@@ -133,6 +134,10 @@ def read_node(node: NodeProto, inputs: Sequence[ValueType | None], opset: int = 
         >>> node.outputs[0].type.static_shape
         (1, 1, 4)
     """
+    call = "read_node(onnx.helper.make_node('Relu', ['x'], ['y']), [og.TensorType('float32', ['N'])], 17)"
+    check_kind(node, NodeProto, "node", "a NodeProto", call)
+    inputs = check_list(inputs, ValueType | None, "inputs", "a list of types", call)
+    opset = check_int(opset, "opset", call)
     untyped_inputs = [ValueInfoProto(name=name) for name in dict.fromkeys(node.input) if name]
     graph_proto = GraphProto(node=[node], input=untyped_inputs)
     graph = read_model(ModelProto(graph=graph_proto, ir_version=4, opset_import=[{"version": opset}]))

@@ -8,6 +8,7 @@ To legalize a graph is to replace, in a copy of it, each node that the opset can
   of its ops need that.
 """
 
+import numbers
 import operator
 
 from onnx import ModelProto
@@ -31,8 +32,11 @@ _OLDEST_TARGET_OPSET = 9
 
 def check_opset(opset: int) -> int:
     """Return an opset that the user has asked for as a plain int, or raise `UsageError` if it cannot be written."""
-    is_integer = hasattr(opset, "__index__") and not isinstance(opset, bool)
-    if not is_integer or not _OLDEST_TARGET_OPSET <= opset <= NEWEST_OPSET:
+    if (
+        not isinstance(opset, numbers.Integral)
+        or isinstance(opset, bool)
+        or not _OLDEST_TARGET_OPSET <= opset <= NEWEST_OPSET
+    ):
         raise UsageError(f"the opset must be from {_OLDEST_TARGET_OPSET} to {NEWEST_OPSET}, found {opset!r}")
     return operator.index(opset)
 
