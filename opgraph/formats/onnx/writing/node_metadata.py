@@ -49,8 +49,10 @@ def _metadata_keys(model: ModelProto) -> set[str]:
         if graphs:
             graph = graphs.pop()
             nodes += graph.node
-            for proto in (*graph.input, *graph.initializer):
-                keys.update(decode_metadata(proto.metadata_props))
+            for info in graph.input:
+                keys.update(decode_metadata(info.metadata_props))
+            for tensor in graph.initializer:
+                keys.update(decode_metadata(tensor.metadata_props))
         else:
             node = nodes.pop()
             keys.update(decode_metadata(node.metadata_props))
