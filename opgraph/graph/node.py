@@ -115,6 +115,7 @@ class Node:
     def __init__(
         self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
     ) -> None:
+        op, inputs = op.expand_shorthands(inputs)
         values = as_inputs(op, inputs)
         if type(name) is not str:
             name = _as_name(name, "ops.Relu()(x, name='relu')")
@@ -273,6 +274,7 @@ class Node:
             op: The new op.
             inputs: The new inputs, in any form that the constructor takes.
         """
+        op, inputs = op.expand_shorthands(inputs)
         values = as_inputs(op, inputs)
         if op.subgraphs:
             op = self._with_own_subgraphs(op)

@@ -18,8 +18,8 @@ condition on sizes captures; while one stands, `valid_sizes(graph).accepts(...)`
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from opgraph.dims import Dim
 from opgraph.dims.facts import Facts
@@ -72,6 +72,13 @@ class ConstructionTraits:
 
     takes_non_tensors: ClassVar[bool] = False
     """Whether inputs may also be sequences, maps and optionals."""
+
+    def expand_shorthands(self, inputs: Iterable[object]) -> tuple[Self, Iterable[object]]:
+        """Return the op and the inputs for a node that is built in code, before the inputs are converted to values.
+
+        With this an op takes forms of an input that only it can interpret, such as None for one size in a list.
+        """
+        return self, inputs
 
 
 class ElementTraits:

@@ -10,6 +10,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.formats.onnx.reading.definitions import input_names
 from opgraph.graph.signatures import UNLIMITED
+from opgraph.ops.pooling.adaptive import AdaptivePool
 
 CLASSES = {
     name: kind
@@ -69,6 +70,8 @@ def _constructor(kind):
     required = {a.name for a in kind.declared_attributes() if a.required}
     types = {a.name: _accepted(a) for a in kind.declared_attributes()}
     types |= {name: spelling.annotation for name, spelling in kind.attribute_aliases.items()}
+    if issubclass(kind, AdaptivePool):  # Its constructor also takes a size that is symbolic or a tensor.
+        types["output_size"] += " | Operand | None"
     stand_ins = {name: required & _supplies(spelling) for name, spelling in kind.attribute_aliases.items()}
     stand_ins = {name: fields for name, fields in stand_ins.items() if fields}
     signatures = []

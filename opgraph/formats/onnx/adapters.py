@@ -434,6 +434,15 @@ class _ConvAdapter(_WindowedAdapter):
         return None
 
 
+@adapts(ops.AdaptiveAvgPool, ops.AdaptiveMaxPool)
+class _AdaptivePoolAdapter(Adapter):
+    """ONNX has no adaptive pooling. The user sees this error only if the op's lowering did not apply either."""
+
+    def op_type(self, op: Op, opset: int) -> str:
+        needs = "a known rank, and an element type that the opset's reductions take"
+        raise FormatError(f"ONNX has no adaptive pooling, and building one from other ops needs {needs}")
+
+
 class _PoolAdapter(_WindowedAdapter):
     """ONNX's poolings have only two roundings of the output size: down or, with `ceil_mode`, up as PyTorch does."""
 

@@ -7,8 +7,10 @@ these ops, and `opgraph.graph.window` does the arithmetic of sizes and pads for 
     sliding          MaxPool, AvgPool and LpPool. Start here.
     adaptive         poolings to a given output size, and global poolings
     unpool           MaxUnpool
+    output_size      the forms in which code may give the output size of those two
     sparse           max pooling of a sparse grid, for `opgraph.nn.sparse`
     ngraph           nGraph's node classes, which `ops.v1`, `v8`, `v14` and `v16` export
+    ngraph_adaptive  nGraph's node classes for adaptive pooling
     kernels          the computation in numpy
     numba_dispatch   when and how a large job goes to numba and to threads
     numba_kernels    the computation in numba

@@ -30,6 +30,7 @@ from opgraph.formats.openvino.layers.import_support import (
     ParsedLayer,
     apply_op,
     register_importer,
+    require_supported,
 )
 from opgraph.graph import Node, Op, Value
 from opgraph.ops import RoundingType
@@ -37,9 +38,12 @@ from opgraph.ops.building.helpers import (
     size_of,
     stack_sizes,
 )
-from opgraph.ops.pooling.adaptive import AdaptivePool
+from opgraph.ops.pooling.adaptive import KEEP_SIZE, AdaptivePool
 from opgraph.ops.pooling.ngraph import NODE_CLASSES, NGraphPool
+from opgraph.ops.pooling.ngraph_adaptive import AdaptiveAvgPoolV8, AdaptiveMaxPoolV8
+from opgraph.ops.pooling.output_size import vector_length
 from opgraph.ops.pooling.sliding import Pool
+from opgraph.types import ElementType
 
 
 def fill_window_defaults(attributes: Mapping[str, object], spatial_rank: int) -> dict[str, object]:
@@ -163,21 +167,55 @@ def _avg_pool_version(rounding: RoundingType, is_dilated: bool) -> int:
 
 @register_importer("AdaptiveAvgPool", "AdaptiveMaxPool")
 def _import_adaptive_pool(layer: ParsedLayer) -> Outputs:
-    """ONNX has no adaptive pooling, but there are built-in ops for it. They need the output size to be constant."""
-    output_size = tuple(layer.constant_list(1))
+    """ONNX has no adaptive pooling, but there are built-in ops for it. A constant size becomes their attribute."""
+    x, size = layer.inputs
+    numbers = layer.try_constant(1)
+    is_attribute = numbers is not None and numbers.ndim == 1 and numbers.size > 0 and numbers.min() >= 1
+    output_size, inputs = (numbers, [x]) if is_attribute else ((), [x, size])
     if layer.type == "AdaptiveAvgPool":
-        return apply_op(ops.AdaptiveAvgPool(output_size=output_size), layer.inputs[0])
+        # OpenVINO turns a pooling to one element into a ReduceMean, which does not round integers as other sizes do.
+        is_global = numbers is not None and bool((numbers == 1).all())
+        require_supported(not (is_global and layer.output_types[0].dtype.is_integer))
+        return apply_op(ops.AdaptiveAvgPool(output_size=output_size), *inputs)
     index_dtype = layer.attribute("index_element_type", default="i64")
     op = ops.AdaptiveMaxPool(output_size=output_size, with_indices=True, index_element_type=index_dtype)
-    return apply_op(op, layer.inputs[0], outputs=2)
+    return apply_op(op, *inputs, outputs=2)
 
 
-@register_exporter(ops.AdaptiveAvgPool, ops.AdaptiveMaxPool)
-def _export_adaptive_pool(op: AdaptivePool, x: Value) -> LayerSpec:
-    """The output size becomes an input, in which -1 is replaced by the input's size. The indices are not optional."""
-    sizes = [size_of(x, axis) if size == -1 else size for axis, size in enumerate(op.output_size, start=2)]
-    inputs = [x, stack_sizes(sizes)]
+@register_exporter(ops.AdaptiveAvgPool, ops.AdaptiveMaxPool, AdaptiveAvgPoolV8.op_class, AdaptiveMaxPoolV8.op_class)
+def _export_adaptive_pool(op: AdaptivePool, x: Value, output_size: Value | None = None) -> LayerSpec:
+    """The output size is always an input, in which -1 is replaced by the input's size. The indices are not optional."""
+    if output_size is None:
+        axes = enumerate(op.output_size, start=2)
+        output_size = stack_sizes([size_of(x, axis) if size == KEEP_SIZE else size for axis, size in axes])
+    if (vector_length(output_size) or (x.shape.rank or 0) - 2) > 3:
+        raise openvino_has_no("pooling over more than three axes")
+    inputs = [x, output_size]
     if not isinstance(op, ops.AdaptiveMaxPool):
         return LayerSpec(op.name, 8, inputs)
-    unused_outputs = [] if op.with_indices else [PRECISIONS[op.index_element_type]]
-    return LayerSpec(op.name, 8, inputs, {"index_element_type": op.index_element_type}, unused_outputs)
+    if op.with_indices:
+        return LayerSpec(op.name, 8, inputs, {"index_element_type": op.index_element_type})
+    return LayerSpec(op.name, 8, inputs, {"index_element_type": ElementType.INT32}, [PRECISIONS[ElementType.INT32]])
+
+
+@register_check(AdaptivePool)
+def _check_adaptive_pool(node: Node) -> Illegality | None:
+    """Refuse an adaptive pooling that OpenVINO would not compile, or would round otherwise."""
+    op = node.op
+    if isinstance(op, ops.AdaptiveMaxPool) and op.with_indices and op.index_element_type is ElementType.INT64:
+        return Illegality("OpenVINO cannot run an AdaptiveMaxPool with int64 indices on a CPU")
+    dtype = node.inputs[0].dtype
+    if dtype is ElementType.BOOL:
+        return Illegality("OpenVINO has no adaptive pooling of booleans")
+    if dtype.is_integer and isinstance(op, ops.AdaptiveAvgPool):
+        return Illegality("OpenVINO may truncate an adaptive mean of integers")
+    return None
+
+
+@LOWERINGS.register(ops.AdaptiveMaxPool)
+def _adaptive_pool_with_int32_indices(op: ops.AdaptiveMaxPool, *inputs: Value | None) -> Outputs | None:
+    """Compute int64 indices as int32. That loses nothing, as OpenVINO's CPU plugin holds all indices in 32 bits."""
+    if not op.with_indices or op.index_element_type is ElementType.INT32:
+        return None
+    values, indices = Node(op.evolve(index_element_type=ElementType.INT32), inputs).outputs
+    return values, indices.astype(ElementType.INT64)
