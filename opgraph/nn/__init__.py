@@ -10,16 +10,19 @@ result at once:
     >>> pool(np.float32([[[1, 4, 3, 2]]])).tolist()
     [[[4.0, 3.0]]]
 
-A layer keeps its arguments as attributes, which may be changed. They are checked when it is called.
+A layer keeps its arguments as attributes, which may be changed. They are checked when it is called. To write a
+layer of your own, subclass `Layer`.
 
     pooling     the public layers, each with its constructor
     families    the code that the 1-D, 2-D and 3-D forms of a layer share
-    layer       the base class, which handles calls and channels-last layouts
+    base        the base class of those layers, which handles calls and channels-last layouts
+    layer       `Layer`, the base class of every layer, with its sublayers
     arguments   Paddle's forms of sizes and padding
     sparse      `paddle.sparse.nn.MaxPool3D`, and the sparse tensor that it takes
 """
 
 from opgraph.nn import sparse
+from opgraph.nn.layer import Layer
 from opgraph.nn.pooling import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
@@ -53,6 +56,7 @@ __all__ = [
     "AvgPool3D",
     "LPPool1D",
     "LPPool2D",
+    "Layer",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",

@@ -5,19 +5,29 @@ class here holds all the code, and annotates the arguments that this code reads.
 `opgraph.nn.pooling` add the constructors, because Paddle's arguments and their order differ within a family.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from opgraph import ops
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Value
-from opgraph.nn.arguments import Padding, Size, expand_per_axis, is_channels_last, pad_attributes
-from opgraph.nn.layer import Layer, Outputs
+from opgraph.nn.arguments import (
+    OutputSize,
+    Padding,
+    Size,
+    check_flag,
+    check_number,
+    describe_argument,
+    expand_per_axis,
+    pad_attributes,
+)
+from opgraph.nn.base import Outputs, PoolingLayer, alias
+from opgraph.ops.pooling.output_size import is_vector, parse_output_size, vector_length
 from opgraph.types import ElementType
 
 
-class SlidingLayer(Layer):
+class SlidingLayer(PoolingLayer):
     """The base of the layers that have a sliding window."""
 
     kernel_size: Size
@@ -27,21 +37,18 @@ class SlidingLayer(Layer):
 
     _repr_fields: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
 
-    @property
-    def ksize(self) -> Size:
-        """The size of the window. This is Paddle's other name for `kernel_size`."""
-        return self.kernel_size
+    ksize = alias("kernel_size")
 
     def _window_attributes(self) -> dict[str, Any]:
         """Return the layer's window as keyword arguments for a pooling op."""
         rank = self._spatial_rank
-        channels_last = hasattr(self, "data_format") and is_channels_last(self.data_format, rank)
+        ceil_mode = check_flag("ceil_mode", self.ceil_mode)
         kernel = expand_per_axis("kernel_size", self.kernel_size, rank)
         return {
             "kernel": kernel,
             "strides": kernel if self.stride is None else expand_per_axis("stride", self.stride, rank),
-            "rounding_type": "ceil" if self.ceil_mode else "floor",
-            **pad_attributes(self.padding, rank, channels_last, self.ceil_mode),
+            "rounding_type": "ceil" if ceil_mode else "floor",
+            **pad_attributes(self.padding, rank, self._has_channels_last(), ceil_mode),
         }
 
 
@@ -52,7 +59,7 @@ class MaxPoolBase(SlidingLayer):
 
     def _build(self, x: Value) -> Outputs:
         op = ops.MaxPool(**self._window_attributes())
-        if self.return_mask:  # With `axis=2`, the indices start from 0 in each channel.
+        if check_flag("return_mask", self.return_mask):  # With `axis=2`, the indices start from 0 in each channel.
             op = op.evolve(with_indices=True, axis=2, index_element_type="int32")
         return self._apply_channels_first(op, x)
 
@@ -65,16 +72,17 @@ class AvgPoolBase(SlidingLayer):
 
     def _build(self, x: Value) -> Outputs:
         attributes = self._window_attributes()
+        exclusive = check_flag("exclusive", self.exclusive)
         has_same_padding = attributes.get("auto_pad") == "same_upper"  # This is Paddle's "SAME".
         may_be_asymmetric = has_same_padding or attributes.get("pads_begin") != attributes.get("pads_end")
-        if may_be_asymmetric and not self.exclusive:
+        if may_be_asymmetric and not exclusive:
             # Past the end of an axis, Paddle counts as many zeros as there are pads at its beginning.
             attributes["counted_end"] = "pads_begin"
-        mean = self._apply_channels_first(ops.AvgPool(**attributes, exclude_pad=self.exclusive), x)
+        mean = self._apply_channels_first(ops.AvgPool(**attributes, exclude_pad=exclusive), x)
         assert isinstance(mean, Value)
         if self.divisor_override is None:
             return mean
-        if not self.divisor_override > 0:  # This refuses NaN too.
+        if not check_number("divisor_override", self.divisor_override) > 0:  # This refuses NaN too.
             raise InvalidAttributeError(f"divisor_override must be positive, found {self.divisor_override}")
         # Paddle rescales the mean, so where a window is cut short this is not `sum / divisor`, as it is in PyTorch.
         return mean * (math.prod(attributes["kernel"]) / self.divisor_override)
@@ -83,14 +91,7 @@ class AvgPoolBase(SlidingLayer):
 class AvgPoolWithDivisorBase(AvgPoolBase):
     """Average pooling in two or three dimensions, the only ones for which Paddle has `divisor_override`."""
 
-    @property
-    def divisor(self) -> float | None:
-        """The divisor that replaces the kernel's size. This is Paddle's other name for `divisor_override`."""
-        return self.divisor_override
-
-    @divisor.setter
-    def divisor(self, divisor: float | None) -> None:
-        self.divisor_override = divisor
+    divisor = alias("divisor_override")
 
 
 class LPPoolBase(SlidingLayer):
@@ -99,31 +100,55 @@ class LPPoolBase(SlidingLayer):
     norm_type: float
 
     _repr_fields = ("norm_type", *SlidingLayer._repr_fields)
+    _example_arguments = "norm_type=2, kernel_size=2"
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        with contextlib.suppress(TypeError, ValueError):  # A call reports what is no number.
+            self.norm_type = float(self.norm_type)  # Paddle does this, and so takes "inf" too.
 
     def _build(self, x: Value) -> Outputs:
         attributes = self._window_attributes()
-        if self.norm_type == math.inf:  # Paddle then takes the plain maximum, not that of the absolute values.
+        if (
+            check_number("norm_type", self.norm_type) == math.inf
+        ):  # Paddle then takes the plain maximum, not that of the absolute values.
             return self._apply_channels_first(ops.MaxPool(**attributes), x)
         return self._apply_channels_first(ops.LpPool(**attributes, p=self.norm_type), x)
 
 
-class AdaptiveLayer(Layer):
+class AdaptiveLayer(PoolingLayer):
     """The base of the layers that pool to a given output size."""
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
 
     _repr_fields: ClassVar[tuple[str, ...]] = ("output_size",)
+    _example_arguments = "output_size=7"
 
-    def _output_sizes(self) -> tuple[int, ...]:
-        """Return `output_size` as the ops take it, with -1 in place of None for an axis that keeps its size."""
-        return expand_per_axis("output_size", self.output_size, self._spatial_rank, none_as=-1)
+    # Paddle's 2-D and 3-D layers keep their arguments under private names, which subclasses often read.
+    _output_size = alias("output_size")
+    _name = alias("name")
+
+    def _size_per_axis(self) -> Any:
+        """Return `output_size` as the ops take it: an entry for each spatial axis, or a value that holds them."""
+        size, rank = parse_output_size(self.output_size), self._spatial_rank
+        if isinstance(size, Value) and is_vector(size):
+            length = vector_length(size)
+        else:
+            size = size if isinstance(size, tuple) else (size,) * rank
+            length = len(size)
+        if length not in (rank, None):
+            expected = f"one size or {rank} of them, as in output_size={[7] * rank}"
+            raise InvalidAttributeError(f"output_size must be {expected}; found {describe_argument(self.output_size)}")
+        return size
 
 
 class AdaptiveAvgPoolBase(AdaptiveLayer):
     """Average pooling to a given output size."""
 
+    _data_format = alias("data_format")
+
     def _build(self, x: Value) -> Outputs:
-        return self._apply_channels_first(ops.AdaptiveAvgPool(output_size=self._output_sizes()), x)
+        return self._apply_channels_first(ops.AdaptiveAvgPool(output_size=self._size_per_axis()), x)
 
 
 class AdaptiveMaxPoolBase(AdaptiveLayer):
@@ -133,9 +158,13 @@ class AdaptiveMaxPoolBase(AdaptiveLayer):
 
     _repr_fields = ("output_size", "return_mask")
 
+    _return_mask = alias("return_mask")
+
     def _build(self, x: Value) -> Outputs:
         op = ops.AdaptiveMaxPool(
-            output_size=self._output_sizes(), with_indices=self.return_mask, index_element_type=ElementType.INT32
+            output_size=self._size_per_axis(),
+            with_indices=check_flag("return_mask", self.return_mask),
+            index_element_type=ElementType.INT32,
         )
         return self._apply_channels_first(op, x)
 
@@ -143,7 +172,7 @@ class AdaptiveMaxPoolBase(AdaptiveLayer):
 class MaxUnPoolBase(SlidingLayer):
     """Unpooling, which puts the maxima of a max pooling back at the positions in its mask."""
 
-    output_size: Sequence[int] | None
+    output_size: OutputSize
     data_format: str
 
     _repr_fields = ("output_size",)
@@ -156,17 +185,25 @@ class MaxUnPoolBase(SlidingLayer):
             raise InvalidAttributeError("padding 'SAME' does not say how large the output was")
         del attributes["rounding_type"]
         op = ops.MaxUnpool(**attributes, axis=2)  # The indices start from 0 in each channel.
-        if self.output_size is None:
-            return self._apply_channels_first(op, x, indices)
-        shape = self._output_shape(x, list(self.output_size))
-        return self._apply_channels_first(op, x, indices, extra_inputs=(shape,))
+        extra_inputs = () if self.output_size is None else (self._spatial_sizes(),)
+        return self._apply_channels_first(op, x, indices, extra_inputs=extra_inputs)
 
-    def _output_shape(self, x: Value, sizes: list[int]) -> Value:
-        """Build the op's `shape` input, `[batch, channels, *sizes]`. The first two are always read from `x`."""
-        rank = self._spatial_rank
-        channels_last = is_channels_last(self.data_format, rank)
-        if len(sizes) == rank + 2:  # This is a whole shape, so keep only its spatial sizes.
-            sizes = sizes[1:-1] if channels_last else sizes[2:]
-        channel_axis = rank + 1 if channels_last else 1
-        batch_and_channels = ops.Gather()(ops.Shape()(x), [0, channel_axis])
-        return ops.Concat(axis=0)(batch_and_channels, expand_per_axis("output_size", sizes, rank))
+    def _spatial_sizes(self) -> object:
+        """Return the spatial part of `output_size`. As in Paddle, the rest of a whole shape is ignored."""
+        size, rank = parse_output_size(self.output_size), self._spatial_rank
+        if isinstance(size, tuple):
+            length: int | None = len(size)
+        elif isinstance(size, Value) and is_vector(size):
+            length = vector_length(size)
+            if length is None:  # The op could not tell this from a whole shape, so say that it is none.
+                return size.reshape(rank)
+        else:
+            return size
+        if length == rank + 2:
+            return size[1:-1] if self._has_channels_last() else size[2:]
+        if length != rank:
+            expected = f"{rank} or {rank + 2} sizes, as in output_size=x.shape for the x that was pooled"
+            raise InvalidAttributeError(
+                f"output_size must have {expected}; found {describe_argument(self.output_size)}"
+            )
+        return size

@@ -1,126 +1,167 @@
-"""`Layer`, the base class of the layers in Paddle's style. It handles the call, and leaves the ops to its subclasses.
+"""`Layer`, the base class of the layers in Paddle's style, both the built-in ones and those that users write."""
 
-A layer holds its arguments as plain, changeable attributes, and reads them anew in each call. A subclass defines
-`_build`, which applies ops to symbolic `Value`s. To compute on arrays, the layer builds a small graph with that same
-method and evaluates it, so there is only one implementation for both uses.
-"""
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from opgraph.arguments import check_kind, wrong_kind_error
+from opgraph.errors import CallError, UsageError
+from opgraph.nn.arguments import describe_argument
+from opgraph.types.element_type import DTypeLike
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from opgraph import ops
-from opgraph.errors import CallError, unknown_name_error
-from opgraph.graph import Graph, Node, Op, Operand, Value, evaluate, parameter
-from opgraph.graph.node import as_value
-from opgraph.nn.arguments import is_channels_last
-from opgraph.types import Array
-
-Outputs = Value | tuple[Value, ...]
+_Sublayer = TypeVar("_Sublayer", bound="Layer")
 
 
 class Layer:
-    """A callable that adds nodes when it is given values, and computes at once when it is given arrays."""
+    """A callable part of a model, as `paddle.nn.Layer` is. Subclass it, and define `forward`.
 
-    name: str | None
-    """The name for the node of the layer's main op."""
+    Calling a layer passes all the arguments on to `forward`. A layer that is stored in an attribute becomes a
+    *sublayer*. Nothing is trained here, so a layer has no parameters: keep its weights as arrays or constants.
 
-    # A subclass sets these, and defines `_build`.
-    _spatial_rank: ClassVar[int]  # This is the number of spatial axes, such as 2 for MaxPool2D.
-    _repr_fields: ClassVar[tuple[str, ...]]  # These are the attributes that Paddle prints.
-    _input_names: ClassVar[tuple[str, ...]] = ("x",)
+    Args:
+        name_scope: Paddle's prefix for the names of parameters. It has no effect.
+        dtype: Paddle's element type for parameters. It has no effect.
 
-    def _build(self, *inputs: Any, **_: Any) -> Outputs:
-        """Build the layer's nodes on one `Value` for each of `_input_names`, and return their outputs.
+    Attributes:
+        training: The flag that `train` and `eval` set, for `forward` to read. It starts as True, as in Paddle.
 
-        The signature is this loose so that type checkers let each subclass name its own inputs.
+    Example:
+        >>> class Contrast(og.nn.Layer):
+        ...     def __init__(self, size):
+        ...         super().__init__()
+        ...         self.peak = og.nn.MaxPool1D(size)
+        ...         self.mean = og.nn.AvgPool1D(size)
+        ...
+        ...     def forward(self, x, gain=1):
+        ...         return (self.peak(x) - self.mean(x)) * gain
+        >>> Contrast(2)(np.float32([[[1, 3, 2, 8]]]), gain=2).tolist()
+        [[[2.0, 6.0]]]
+        >>> Contrast(2)
+        Contrast(
+          (peak): MaxPool1D(kernel_size=2, stride=None, padding=0)
+          (mean): AvgPool1D(kernel_size=2, stride=None, padding=0)
+        )
+    """
+
+    training: bool = True
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
+        if not isinstance(name_scope, str | None):
+            raise input_in_constructor_error(self, name_scope, arguments="")
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        """Apply the layer. A subclass defines this, with whatever parameters it needs.
+
+        Raises:
+            UsageError: If the subclass has not defined it.
         """
-        raise NotImplementedError
+        raise UsageError(f"{type(self).__name__} cannot be called; subclass nn.Layer and define forward(self, x)")
 
-    if TYPE_CHECKING:  # Type checkers are told of a single result, even where `return_mask` makes it a tuple.
-
-        @overload
-        def forward(self, x: Value | Node, indices: Operand = ...) -> Value: ...
-        @overload
-        def forward(self, x: ArrayLike, indices: ArrayLike = ...) -> Array: ...
-        @overload
-        def forward(self, *, input: Value | Node) -> Value: ...
-        @overload
-        def forward(self, *, input: ArrayLike) -> Array: ...
-        def forward(self, *inputs: object, **named: object) -> object: ...
-
+    if TYPE_CHECKING:
         __call__ = forward
-
     else:
 
-        def forward(self, *inputs: object, **named: object) -> object:
-            """Apply the layer. Calling the layer itself does the same.
-
-            The input comes by position, or by the keyword `x` or `input`. An unpooling also takes `indices`.
-
-            Returns:
-                A `Value` if any input is a value or a node, and otherwise an array. With `return_mask`, this is a
-                tuple of the output and the *mask*, which is Paddle's word for the positions of the maxima.
-
-            Raises:
-                CallError: If an input is missing, unknown or given twice.
-                InvalidAttributeError: If an argument of the layer is wrong.
-            """
-            return self._build_or_compute(self._bind_inputs(inputs, named))
-
-        def __call__(self, *inputs: object, **named: object) -> object:
+        def __call__(self, /, *inputs: Any, **named: Any) -> Any:
             """Apply the layer; see `forward`."""
-            # Keywords are resolved here, so that a subclass's `forward` may name its parameters as it likes.
-            positional = self._bind_inputs(inputs, named) if named else inputs
-            return self.forward(*positional)
+            return self.forward(*inputs, **named)
 
-    def _bind_inputs(self, inputs: Sequence[object], named: Mapping[str, object]) -> list[object]:
-        """Return the positional and keyword inputs of a call in the order of `_input_names`."""
-        names, location = self._input_names, type(self).__name__
-        by_name = dict(zip(names, inputs))
-        for keyword, value in named.items():
-            name = "x" if keyword == "input" else keyword  # Paddle's layers use either name.
-            if name not in names:
-                raise CallError(str(unknown_name_error("input", keyword, names))).add_location(location)
-            if name in by_name:
-                raise CallError(f"input {name!r} is given twice").add_location(location)
-            by_name[name] = value
-        count = len(inputs) + len(named)
-        if count != len(names):
-            raise CallError(f"expected {' and '.join(names)}, found {count} inputs").add_location(location)
-        return [by_name[name] for name in names]
+    # Sublayers.
 
-    def _build_or_compute(self, inputs: Sequence[object]) -> Any:
-        """Build the layer's nodes if any input is symbolic. Otherwise build them in a throwaway graph, and run it."""
-        if any(isinstance(x, Value | Node) for x in inputs):
-            return self._build(*map(as_value, inputs))
-        arrays = {f"input{index}": np.asarray(x) for index, x in enumerate(inputs)}
-        parameters = [parameter(name, array.dtype, array.shape) for name, array in arrays.items()]
-        outputs = self._build(*parameters)
-        if isinstance(outputs, tuple):
-            return tuple(evaluate(Graph(parameters, outputs), arrays).values())
-        (result,) = evaluate(Graph(parameters, [outputs]), arrays).values()
-        return result
+    def add_sublayer(self, name: str, sublayer: _Sublayer) -> _Sublayer:
+        """Store a layer in the attribute `name`, and return it. This serves for names that are computed.
 
-    def _apply_channels_first(self, op: Op, *inputs: Value, extra_inputs: tuple[Value, ...] = ()) -> Outputs:
-        """Apply an op that wants the channels on axis 1, with transposes around it if the layer has them last.
-
-        The `extra_inputs` follow the others, and are never transposed.
+        Raises:
+            ArgumentTypeError: If `name` is no string, or `sublayer` is no layer.
         """
-        rank, name = self._spatial_rank, self.name or ""
-        data_format = getattr(self, "data_format", None)  # Some of Paddle's layers have no such argument.
-        if data_format is None or not is_channels_last(data_format, rank):
-            return op(*inputs, *extra_inputs, name=name)
-        to_channels_first = ops.Transpose(perm=(0, rank + 1, *range(1, rank + 1)))
-        to_channels_last = ops.Transpose(perm=(0, *range(2, rank + 2), 1))
-        outputs = op(*map(to_channels_first, inputs), *extra_inputs, name=name)
-        return tuple(map(to_channels_last, outputs)) if isinstance(outputs, tuple) else to_channels_last(outputs)
+        call = "layer.add_sublayer('pool', nn.MaxPool2D(2))"
+        check_kind(name, str, "name", "a string", call)
+        check_kind(sublayer, Layer, "sublayer", "a layer", call)
+        setattr(self, name, sublayer)
+        return sublayer
+
+    def named_children(self) -> Iterator[tuple[str, "Layer"]]:
+        """Yield the name and the layer of each direct sublayer. One that has several names comes under the first."""
+        seen = set()
+        for name, layer in self._layer_attributes():
+            if id(layer) not in seen:
+                seen.add(id(layer))
+                yield name, layer
+
+    def children(self) -> Iterator["Layer"]:
+        """Yield each direct sublayer."""
+        return (layer for _, layer in self.named_children())
+
+    def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, "Layer"]]:
+        """Yield each sublayer at any depth once, parents first, after a dotted name such as `"block.pool"`.
+
+        Args:
+            prefix: The name of this layer, with which the other names begin.
+            include_self: Whether this layer comes first.
+        """
+        seen = set()
+        pending: list[tuple[str, Layer]] = [(prefix, self)]
+        while pending:
+            path, layer = pending.pop()
+            if id(layer) in seen:
+                continue
+            seen.add(id(layer))
+            if include_self or layer is not self:
+                yield path, layer
+            children = [(f"{path}.{name}" if path else name, child) for name, child in layer.named_children()]
+            pending += reversed(children)
+
+    def sublayers(self, include_self: bool = False) -> list["Layer"]:
+        """Return the layers of `named_sublayers`, without their names."""
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def apply(self, fn: Callable[["Layer"], object]) -> Self:
+        """Call `fn` on every sublayer, children before their parents, and then on this layer, which is returned.
+
+        Raises:
+            ArgumentTypeError: If `fn` is not callable.
+        """
+        if not callable(fn):
+            raise wrong_kind_error(fn, "fn", "a function", "layer.apply(print), or layer(x) to compute with the layer")
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self) -> Self:
+        """Set `training` to True in this layer and its sublayers, and return this layer."""
+        return self._set_training(True)
+
+    def eval(self) -> Self:
+        """Set `training` to False in this layer and its sublayers, and return this layer."""
+        return self._set_training(False)
+
+    def _set_training(self, training: bool) -> Self:
+        for layer in self.sublayers(include_self=True):
+            layer.training = training
+        return self
+
+    def _layer_attributes(self) -> list[tuple[str, "Layer"]]:
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, Layer)]
+
+    # Printing.
 
     def extra_repr(self) -> str:
-        """Return the main arguments as Paddle prints them, such as `kernel_size=2, stride=None, padding=0`."""
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._repr_fields)
+        """Return the text that `repr` shows between the parentheses, before the sublayers. It is empty by default."""
+        return ""
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
+        lines = self.extra_repr().splitlines()
+        children = [f"({name}): {layer!r}" for name, layer in self._layer_attributes()]
+        if len(lines) <= 1 and not children:
+            return f"{type(self).__name__}({''.join(lines)})"
+        body = textwrap.indent("\n".join([*lines, *children]), "  ")
+        return f"{type(self).__name__}(\n{body}\n)"
+
+
+def input_in_constructor_error(layer: Layer, found: object, arguments: str, inputs: str = "x") -> CallError:
+    """Return the error for a constructor that was given an input. `arguments` and `inputs` go into its example."""
+    name = type(layer).__name__
+    call = f"{name}({arguments})({inputs})"
+    return CallError(
+        f"{name} was given {describe_argument(found)}; create the layer first and then call it, as in {call}"
+    )

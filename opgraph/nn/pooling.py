@@ -7,12 +7,10 @@ The decorator's options keep a layer an ordinary object: it takes further attrib
 the `repr` that imitates Paddle's.
 """
 
-from collections.abc import Sequence
-
 import attrs
 
 from opgraph.nn import families
-from opgraph.nn.arguments import Padding, Size
+from opgraph.nn.arguments import OutputSize, Padding, Size
 
 
 @attrs.define(slots=False, repr=False, eq=False)
@@ -238,19 +236,24 @@ class LPPool2D(families.LPPoolBase):
     data_format: str = "NCHW"
     name: str | None = None
 
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.stride is None:  # As in Paddle, this layer alone keeps its stride if `ksize` is set later.
+            self.stride = self.kernel_size
+
 
 @attrs.define(slots=False, repr=False, eq=False)
 class AdaptiveAvgPool1D(families.AdaptiveAvgPoolBase):
     """Divides a `[N, C, L]` input into `output_size` bins, and takes the mean of each.
 
     Args:
-        output_size: The output's spatial size. None keeps an axis as it is.
+        output_size: The output's spatial size: an integer, a dim or an integer tensor. None keeps the axis as it is.
         name: The name of the node.
     """
 
     _spatial_rank = 1
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     name: str | None = None
 
 
@@ -259,7 +262,8 @@ class AdaptiveAvgPool2D(families.AdaptiveAvgPoolBase):
     """Divides a `[N, C, H, W]` input into `output_size` bins, and takes the mean of each.
 
     Args:
-        output_size: The output's spatial size: one integer, or one for each axis. None keeps an axis as it is.
+        output_size: The output's spatial size: one size, a list with one for each axis, or an integer vector. A size is
+            an integer, a dim or a scalar value, or None to keep an axis as it is.
         data_format: The layout: `"NCHW"`, or `"NHWC"` for channels last.
         name: The name of the node.
 
@@ -271,7 +275,7 @@ class AdaptiveAvgPool2D(families.AdaptiveAvgPoolBase):
 
     _spatial_rank = 2
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     data_format: str = "NCHW"
     name: str | None = None
 
@@ -281,14 +285,15 @@ class AdaptiveAvgPool3D(families.AdaptiveAvgPoolBase):
     """Divides a `[N, C, D, H, W]` input into `output_size` bins, and takes the mean of each.
 
     Args:
-        output_size: The output's spatial size: one integer, or one for each axis. None keeps an axis as it is.
+        output_size: The output's spatial size: one size, a list with one for each axis, or an integer vector. A size is
+            an integer, a dim or a scalar value, or None to keep an axis as it is.
         data_format: The layout: `"NCDHW"`, or `"NDHWC"` for channels last.
         name: The name of the node.
     """
 
     _spatial_rank = 3
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     data_format: str = "NCDHW"
     name: str | None = None
 
@@ -298,14 +303,14 @@ class AdaptiveMaxPool1D(families.AdaptiveMaxPoolBase):
     """Divides a `[N, C, L]` input into `output_size` bins, and takes the maximum of each.
 
     Args:
-        output_size: The output's spatial size. None keeps an axis as it is.
+        output_size: The output's spatial size: an integer, a dim or an integer tensor. None keeps the axis as it is.
         return_mask: Whether to return a mask too, which has the int32 position of each maximum within its channel.
         name: The name of the node.
     """
 
     _spatial_rank = 1
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     return_mask: bool = False
     name: str | None = None
 
@@ -315,7 +320,8 @@ class AdaptiveMaxPool2D(families.AdaptiveMaxPoolBase):
     """Divides a `[N, C, H, W]` input into `output_size` bins, and takes the maximum of each.
 
     Args:
-        output_size: The output's spatial size: one integer, or one for each axis. None keeps an axis as it is.
+        output_size: The output's spatial size: one size, a list with one for each axis, or an integer vector. A size is
+            an integer, a dim or a scalar value, or None to keep an axis as it is.
         return_mask: Whether to return a mask too, which has the int32 position of each maximum within its channel.
         name: The name of the node.
 
@@ -327,7 +333,7 @@ class AdaptiveMaxPool2D(families.AdaptiveMaxPoolBase):
 
     _spatial_rank = 2
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     return_mask: bool = False
     name: str | None = None
 
@@ -337,14 +343,15 @@ class AdaptiveMaxPool3D(families.AdaptiveMaxPoolBase):
     """Divides a `[N, C, D, H, W]` input into `output_size` bins, and takes the maximum of each.
 
     Args:
-        output_size: The output's spatial size: one integer, or one for each axis. None keeps an axis as it is.
+        output_size: The output's spatial size: one size, a list with one for each axis, or an integer vector. A size is
+            an integer, a dim or a scalar value, or None to keep an axis as it is.
         return_mask: Whether to return a mask too, which has the int32 position of each maximum within its channel.
         name: The name of the node.
     """
 
     _spatial_rank = 3
 
-    output_size: int | Sequence[int | None] | None
+    output_size: OutputSize
     return_mask: bool = False
     name: str | None = None
 
@@ -360,8 +367,8 @@ class MaxUnPool1D(families.MaxUnPoolBase):
         stride: The pooling's stride; by default, `kernel_size`.
         padding: The pooling's padding, in any form that `MaxPool1D` takes except `"SAME"`.
         data_format: The layout: `"NCL"`, or `"NLC"` for channels last.
-        output_size: The output's spatial sizes, or its whole shape. By default it is what the windows cover, less the
-            pads.
+        output_size: The output's spatial sizes, or its whole shape, as an integer vector or a list of integers, dims
+            and scalar values. By default, and for None in a list, it is what the windows cover, less the pads.
         name: The name of the node.
     """
 
@@ -371,7 +378,7 @@ class MaxUnPool1D(families.MaxUnPoolBase):
     stride: Size | None = None
     padding: Padding = 0
     data_format: str = "NCL"
-    output_size: Sequence[int] | None = None
+    output_size: OutputSize = None
     name: str | None = None
 
 
@@ -386,8 +393,8 @@ class MaxUnPool2D(families.MaxUnPoolBase):
         stride: The pooling's stride; by default, `kernel_size`.
         padding: The pooling's padding, in any form that `MaxPool2D` takes except `"SAME"`.
         data_format: The layout: `"NCHW"`, or `"NHWC"` for channels last.
-        output_size: The output's spatial sizes, or its whole shape. By default it is what the windows cover, less the
-            pads.
+        output_size: The output's spatial sizes, or its whole shape, as an integer vector or a list of integers, dims
+            and scalar values. By default, and for None in a list, it is what the windows cover, less the pads.
         name: The name of the node.
 
     Example:
@@ -403,7 +410,7 @@ class MaxUnPool2D(families.MaxUnPoolBase):
     stride: Size | None = None
     padding: Padding = 0
     data_format: str = "NCHW"
-    output_size: Sequence[int] | None = None
+    output_size: OutputSize = None
     name: str | None = None
 
 
@@ -418,8 +425,8 @@ class MaxUnPool3D(families.MaxUnPoolBase):
         stride: The pooling's stride; by default, `kernel_size`.
         padding: The pooling's padding, in any form that `MaxPool3D` takes except `"SAME"`.
         data_format: The layout: `"NCDHW"`, or `"NDHWC"` for channels last.
-        output_size: The output's spatial sizes, or its whole shape. By default it is what the windows cover, less the
-            pads.
+        output_size: The output's spatial sizes, or its whole shape, as an integer vector or a list of integers, dims
+            and scalar values. By default, and for None in a list, it is what the windows cover, less the pads.
         name: The name of the node.
     """
 
@@ -429,5 +436,5 @@ class MaxUnPool3D(families.MaxUnPoolBase):
     stride: Size | None = None
     padding: Padding = 0
     data_format: str = "NCDHW"
-    output_size: Sequence[int] | None = None
+    output_size: OutputSize = None
     name: str | None = None

@@ -5,6 +5,7 @@ sparse type, so a `SparseCooTensor` is a bundle of three dense tensors, which th
 op.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from opgraph.errors import InputTypeError, InvalidAttributeError, ShapeError
 from opgraph.graph import Value
-from opgraph.nn.arguments import Padding, Size
+from opgraph.nn.arguments import Padding, Size, describe_argument
 from opgraph.nn.families import SlidingLayer
 from opgraph.ops.pooling.sparse import SparseMaxPool
 from opgraph.types import Array
@@ -33,6 +34,7 @@ class SparseCooTensor:
         shape: The dense shape, `[batch, *spatial, channels]`.
 
     Raises:
+        InputTypeError: If the indices or the shape are no integers.
         ShapeError: If arrays do not fit together, or a site is repeated or lies outside the shape.
 
     Example:
@@ -44,21 +46,30 @@ class SparseCooTensor:
         self.indices, self.values, self.shape = indices, values, shape
         if isinstance(shape, Value) or isinstance(values, Value):
             return  # The op that takes these checks their shapes.
-        self.indices = np.asarray(indices, np.int64)
-        self.values = np.asarray(values)
-        self.shape = tuple(map(int, shape))
+        try:
+            self.indices = np.asarray(indices, np.int64)
+            self.values = np.asarray(values)
+            self.shape = tuple(map(operator.index, shape))
+        except (TypeError, ValueError):
+            call = "SparseCooTensor([[0], [2]], [[7.0]], shape=[1, 3, 1])"
+            raise InputTypeError(f"expected integer indices, values and a list of sizes, as in {call}") from None
         _check_sites(self.indices, self.values, self.shape)
 
     @classmethod
     def from_dense(cls, array: ArrayLike) -> "SparseCooTensor":
         """Return the sparse form of a channels-last array. A site is active if any of its channels is not zero."""
-        dense = np.asarray(array)
+        dense = np.asarray(None if isinstance(array, Value) else array)
+        if dense.dtype.kind in "OSU" or dense.ndim < 2:
+            advice = "for values of a graph, write SparseCooTensor(indices, values, shape)"
+            raise InputTypeError(f"from_dense takes a channels-last array, found {describe_argument(array)}; {advice}")
         active = np.nonzero(np.any(dense != 0, axis=-1))
         return cls(np.array(active), dense[active], dense.shape)
 
     def to_dense(self) -> Array:
         """Return the dense array, with zeros at the absent sites. The parts must be arrays, not `Value`s."""
-        dense = np.zeros(self.shape, self.values.dtype)  # type: ignore[arg-type]
+        if isinstance(self.values, Value) or isinstance(self.shape, Value):
+            raise InputTypeError("to_dense needs arrays, but the parts are values of a graph; evaluate them first")
+        dense = np.zeros(self.shape, self.values.dtype)
         dense[tuple(self.indices)] = self.values
         return dense
 
@@ -68,6 +79,8 @@ class SparseCooTensor:
 
 def _check_sites(indices: Array, values: Array, shape: tuple[int, ...]) -> None:
     """Raise `ShapeError` unless the arrays fit together, and the sites are distinct and lie inside the shape."""
+    if len(shape) < 2:
+        raise ShapeError(f"the shape must be [batch, *spatial, channels], found {list(shape)}")
     *grid, channels = shape
     if values.shape[1:] != (channels,) or indices.shape != (len(grid), len(values)):
         actual = f"{list(indices.shape)} and {list(values.shape)}"
@@ -110,6 +123,9 @@ class MaxPool3D(SlidingLayer):
     ceil_mode: bool = False
     data_format: str = "NDHWC"
     name: str | None = None
+
+    def _looks_like_input(self, argument: object) -> bool:
+        return isinstance(argument, SparseCooTensor) or super()._looks_like_input(argument)
 
     def _build(self, indices: Value, values: Value, shape: Value) -> tuple[Value, ...]:
         op = SparseMaxPool(**self._window_attributes())

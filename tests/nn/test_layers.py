@@ -68,3 +68,91 @@ def test_inputs_by_keyword():
     for call in lambda: layer(banana=x), lambda: layer(x, x=x), lambda: layer.forward(), lambda: layer(x, x):
         with pytest.raises(TypeError, match="MaxPool1D"):
             call()
+
+
+@pytest.mark.parametrize("layer_class", [nn.MaxPool2D, nn.AvgPool2D])
+def test_ksize_can_be_set(layer_class):
+    layer = layer_class(2)
+    layer.ksize = 3
+    assert layer.kernel_size == 3 and np.array_equal(layer(X), layer_class(3)(X))
+
+
+def test_attributes_that_paddle_converts_or_keeps_under_other_names():
+    norm = nn.LPPool2D(2, 2)
+    norm.ksize = 3
+    assert repr(norm) == "LPPool2D(norm_type=2.0, kernel_size=3, stride=2, padding=0)"
+    mean, peak = nn.AdaptiveAvgPool2D(1), nn.AdaptiveMaxPool2D(1)
+    mean._output_size, mean._data_format, peak._return_mask = [2, 3], "NHWC", True
+    assert mean(X).shape == (2, 2, 3, 7) and len(peak(X)) == 2
+
+
+def test_a_size_from_a_graph_makes_the_result_a_value():
+    assert nn.AdaptiveAvgPool2D(og.constant([2, 3]))(X).shape == (2, 3, 2, 3)
+    size = og.parameter("size", "int32", [])
+    y = nn.AdaptiveAvgPool2D(size)(X)
+    assert y.shape[2] == y.shape[3]
+    (result,) = og.evaluate(og.Graph([size], [y]), {"size": np.int32(1)}).values()
+    assert np.allclose(result, X.mean((2, 3), keepdims=True), atol=1e-6)
+
+
+class Pyramid(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.MaxPool2D(2)
+        self.levels = nn.Layer()
+        for size in 1, 2:
+            self.levels.add_sublayer(f"to{size}", nn.AdaptiveAvgPool2D(size))
+
+    def forward(self, image, gain=1):
+        return [level(self.stem(image)) * gain for level in self.levels.children()]
+
+
+def test_a_layer_of_ones_own():
+    model, x = Pyramid(), og.parameter("x", "float32", X.shape)
+    built = og.evaluate(og.Graph([x], model(image=x, gain=2)), {"x": X}).values()
+    assert all(np.allclose(a, 2 * b) for a, b in zip(built, model(X), strict=True))
+    assert [name for name, _ in model.named_sublayers()] == ["stem", "levels", "levels.to1", "levels.to2"]
+    assert repr(model).splitlines()[2:4] == ["  (levels): Layer(", "    (to1): AdaptiveAvgPool2D(output_size=1)"]
+    assert model.training and not any(layer.training for layer in model.eval().sublayers(include_self=True))
+    visited = []
+    assert model.apply(visited.append) is model and visited[0] is model.stem and visited[-1] is model
+
+
+def test_a_subclass_of_a_pooling_may_take_further_arguments():
+    class Scaled(nn.MaxPool2D):
+        def __init__(self):
+            super().__init__(kernel_size=2)
+
+        def forward(self, data, gain=1):
+            return super().forward(data) * gain
+
+    assert isinstance(Scaled(), nn.Layer)
+    assert np.array_equal(Scaled()(data=X, gain=2), nn.MaxPool2D(2)(X) * 2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda x: nn.MaxPool2D(x), "MaxPool2D(kernel_size=2)(x)"),
+        (lambda x: nn.AdaptiveAvgPool2D(X), "AdaptiveAvgPool2D(output_size=7)(x)"),
+        (lambda x: nn.MaxUnPool2D(x, x), "MaxUnPool2D(kernel_size=2)(x, indices)"),
+        (lambda x: nn.MaxUnPool2D(2)(x, x, output_size=[4, 4]), "MaxUnPool2D(..., output_size=...)"),
+        (lambda x: nn.MaxPool2D(2)([x]), "MaxPool2D(kernel_size=2)(x)"),
+        (lambda x: nn.MaxPool2D(2)(nn.MaxPool2D(2)), "MaxPool2D(kernel_size=2)(x)"),
+        (lambda x: nn.MaxPool2D(2)(X[0]), "batch axis"),
+        (lambda x: nn.MaxPool2D("2")(x), "kernel_size=[2, 2]"),
+        (lambda x: nn.MaxPool2D(x.shape[2])(x), "fixed integer"),
+        (lambda x: nn.MaxPool2D(2, ceil_mode="false")(x), "True or False"),
+        (lambda x: nn.AvgPool2D(2, divisor_override="2")(x), "divisor_override=2"),
+        (lambda x: nn.AdaptiveAvgPool2D("7")(x), "output_size=[7, 7]"),
+        (lambda x: nn.AdaptiveAvgPool2D(x.shape)(x), "output_size=[7, 7]"),
+        (lambda x: nn.Layer(x), "Layer()(x)"),
+        (lambda x: nn.Layer()(x), "define forward"),
+        (lambda x: nn.Layer().add_sublayer("pool", X), "nn.MaxPool2D(2)"),
+        (lambda x: nn.SparseCooTensor.from_dense(x), "SparseCooTensor(indices, values, shape)"),
+    ],
+)
+def test_a_mistake_is_shown_the_right_call(mistake, advice):
+    with pytest.raises(og.OpgraphError) as error:
+        mistake(og.parameter("x", "float32", ["N", 3, "H", "W"]))
+    assert advice in str(error.value)
