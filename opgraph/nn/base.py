@@ -127,19 +127,15 @@ class PoolingLayer(Layer):
 
     def _as_tensor(self, x: object) -> Value | Array:
         """Return an input as a value or an array of the layer's rank, or raise an error that shows the right call."""
-        x = as_operand(x)
+        x, location = as_operand(x), type(self).__name__
         tensor = as_value(x) if isinstance(x, Value | Node) else _as_array(x)
         if tensor is None:
-            message = (
-                f"expected a value or an array of numbers, as in {self._example_call()}; found {describe_argument(x)}"
-            )
-            raise InputTypeError(message).add_location(type(self).__name__)
+            expected = f"a value or an array of numbers, as in {self._example_call()}"
+            raise InputTypeError(f"expected {expected}; found {describe_argument(x)}").add_location(location)
         dims = known_dims_of(tensor) if isinstance(tensor, Value) else tensor.shape
         if dims is not None and len(dims) != self._spatial_rank + 2:
             expected = f"rank {self._spatial_rank + 2}, with a batch axis and a channel axis"
-            raise ShapeError(f"the input must have {expected}; found {describe_argument(x)}").add_location(
-                type(self).__name__
-            )
+            raise ShapeError(f"the input must have {expected}; found {describe_argument(x)}").add_location(location)
         return tensor
 
     def _build_or_compute(self, inputs: Sequence[object]) -> Any:

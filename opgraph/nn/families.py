@@ -203,7 +203,5 @@ class MaxUnPoolBase(SlidingLayer):
             return size[1:-1] if self._has_channels_last() else size[2:]
         if length != rank:
             expected = f"{rank} or {rank + 2} sizes, as in output_size=x.shape for the x that was pooled"
-            raise InvalidAttributeError(
-                f"output_size must have {expected}; found {describe_argument(self.output_size)}"
-            )
+            raise InvalidAttributeError(f"output_size must have {expected}; found {length}")
         return size

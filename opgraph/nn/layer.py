@@ -161,7 +161,5 @@ class Layer:
 def input_in_constructor_error(layer: Layer, found: object, arguments: str, inputs: str = "x") -> CallError:
     """Return the error for a constructor that was given an input. `arguments` and `inputs` go into its example."""
     name = type(layer).__name__
-    call = f"{name}({arguments})({inputs})"
-    return CallError(
-        f"{name} was given {describe_argument(found)}; create the layer first and then call it, as in {call}"
-    )
+    advice = f"create the layer first and then call it, as in {name}({arguments})({inputs})"
+    return CallError(f"{name} was given {describe_argument(found)}; {advice}")

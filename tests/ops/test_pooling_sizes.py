@@ -221,6 +221,7 @@ def test_ngraph_nodes_can_be_edited_and_copied():
     ("build", "error", "message"),
     [
         (lambda x: ops.AdaptiveAvgPool()(x), InvalidAttributeError, r"output_size=\[7, 7\]"),
+        (lambda x: ops.AdaptiveAvgPool([7, 7]), TypeError, r"output_size=\[7, 7\]"),
         (lambda x: ops.AdaptiveAvgPool(output_size=[2, 2])(x, [2, 2]), InvalidAttributeError, "both"),
         (lambda x: ops.AdaptiveAvgPool(output_size=x.shape[2:])(x, [2, 2]), InvalidAttributeError, "both"),
         (lambda x: ops.AdaptiveAvgPool(output_size=["H", 2]), InvalidAttributeError, "og.dim"),

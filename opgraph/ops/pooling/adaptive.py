@@ -13,7 +13,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import all_of
 from opgraph.dims.expr import ZERO, product
 from opgraph.dims.facts import Facts
-from opgraph.errors import InvalidAttributeError, MissingAttributeError, OpgraphError, ShapeError
+from opgraph.errors import CallError, InvalidAttributeError, MissingAttributeError, OpgraphError, ShapeError
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import identity_links
 from opgraph.graph.node import as_value
@@ -137,7 +137,10 @@ class AdaptivePool(Op):
     data_inputs = slice(1)
 
     def __init__(self, *misplaced: Never, **attributes: Any) -> None:
-        super().__init__(*misplaced, **(attributes | {"output_size": ()}))
+        if misplaced:
+            advice = f"write ops.{self.name}(output_size=[7, 7])(x)"
+            raise CallError(f"{self.name} takes its attributes by keyword and its inputs in a second call; {advice}")
+        super().__init__(**(attributes | {"output_size": ()}))
         size = parse_output_size(attributes.get("output_size", ()))
         if isinstance(size, tuple):
             size = tuple(KEEP_SIZE if entry is None else entry for entry in size)

@@ -170,11 +170,13 @@ def _import_adaptive_pool(layer: ParsedLayer) -> Outputs:
     """ONNX has no adaptive pooling, but there are built-in ops for it. A constant size becomes their attribute."""
     x, size = layer.inputs
     numbers = layer.try_constant(1)
-    is_attribute = numbers is not None and numbers.ndim == 1 and numbers.size > 0 and numbers.min() >= 1
-    output_size, inputs = (numbers, [x]) if is_attribute else ((), [x, size])
+    output_size: list[int] = [] if numbers is None or numbers.ndim != 1 else numbers.tolist()
+    is_global = set(output_size) == {1}
+    inputs = [x]
+    if min(output_size, default=0) < 1:  # The attribute holds only positive numbers.
+        output_size, inputs = [], [x, size]
     if layer.type == "AdaptiveAvgPool":
         # OpenVINO turns a pooling to one element into a ReduceMean, which does not round integers as other sizes do.
-        is_global = numbers is not None and bool((numbers == 1).all())
         require_supported(not (is_global and layer.output_types[0].dtype.is_integer))
         return apply_op(ops.AdaptiveAvgPool(output_size=output_size), *inputs)
     index_dtype = layer.attribute("index_element_type", default="i64")
