@@ -102,13 +102,19 @@ class _CalledLikeAcos:
     def __call__(self, input: Operand, *, name: str = ..., outputs: Literal[1] | None = ...) -> Value: ...
 
 class _CalledLikeAdaptiveAvgPool:
-    def __call__(self, x: Operand, *, name: str = ..., outputs: Literal[1] | None = ...) -> Value: ...
+    def __call__(
+        self, x: Operand, output_size: Operand | None = ..., *, name: str = ..., outputs: Literal[1] | None = ...
+    ) -> Value: ...
 
 class _CalledLikeAdaptiveMaxPool:
     @overload
-    def __call__(self, x: Operand, *, name: str = ..., outputs: Literal[1] | None = ...) -> Value: ...
+    def __call__(
+        self, x: Operand, output_size: Operand | None = ..., *, name: str = ..., outputs: Literal[1] | None = ...
+    ) -> Value: ...
     @overload
-    def __call__(self, x: Operand, *, name: str = ..., outputs: int) -> tuple[Value, ...]: ...
+    def __call__(
+        self, x: Operand, output_size: Operand | None = ..., *, name: str = ..., outputs: int
+    ) -> tuple[Value, ...]: ...
 
 class _CalledLikeAdd:
     @overload
@@ -458,6 +464,9 @@ class _CalledLikeDequantizeLinear:
         name: str = ...,
         outputs: Literal[1] | None = ...,
     ) -> Value: ...
+
+class _CalledLikeDequantizePacked:
+    def __call__(self, x: Operand, *, name: str = ..., outputs: Literal[1] | None = ...) -> Value: ...
 
 class _CalledLikeDFT:
     @overload
@@ -1534,9 +1543,10 @@ class Acosh(_CalledLikeAcos, _elementwise_unary.Acosh):
     ) -> None: ...
 
 class AdaptiveAvgPool(_CalledLikeAdaptiveAvgPool, _pooling_adaptive.AdaptiveAvgPool):
-    """Divides the spatial axes into `output_size` bins, and takes the mean of each. A size of -1 keeps an axis."""
+    """Divides the spatial axes into `output_size` bins, and takes the mean of each. The size may be symbolic or a
+    tensor, and None or -1 in a list keeps an axis."""
 
-    def __init__(self, *, output_size: Iterable[SupportsIndex]) -> None: ...
+    def __init__(self, *, output_size: Iterable[SupportsIndex] | Operand | None = ...) -> None: ...
 
 class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _pooling_adaptive.AdaptiveMaxPool):
     """Divides the spatial axes into `output_size` bins, and takes the greatest element of each. With `with_indices`,
@@ -1545,7 +1555,7 @@ class AdaptiveMaxPool(_CalledLikeAdaptiveMaxPool, _pooling_adaptive.AdaptiveMaxP
     def __init__(
         self,
         *,
-        output_size: Iterable[SupportsIndex],
+        output_size: Iterable[SupportsIndex] | Operand | None = ...,
         with_indices: bool | int = ...,
         index_element_type: DTypeLike | int = ...,
     ) -> None: ...
@@ -1923,7 +1933,7 @@ class DequantizeLinear(_CalledLikeDequantizeLinear, _neural_quantization.Dequant
         self, *, axis: SupportsIndex = ..., block_size: SupportsIndex = ..., output_dtype: DTypeLike | int | None = ...
     ) -> None: ...
 
-class DequantizePacked(_CalledLikeAdaptiveAvgPool, _onnx_defined.DequantizePacked):
+class DequantizePacked(_CalledLikeDequantizePacked, _onnx_defined.DequantizePacked):
     """Decodes the bytes of a packed quantisation format into a tensor of floats with the given `shape`."""
 
     def __init__(self, *, format: str, shape: Iterable[SupportsIndex], output_dtype: DTypeLike | int = ...) -> None: ...
