@@ -1,7 +1,7 @@
 """Which images give a 7 x 7 feature map? The model is built and questioned with the script's own sympy symbols."""
 
 import numpy as np
-import sympy
+import sympy  # type: ignore[import-untyped]
 
 import opgraph as og
 from opgraph import ops

@@ -22,6 +22,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from opgraph.errors import GraphError, OpgraphError
+from opgraph.graph.assumed import inherited_conditions, set_assumed
 from opgraph.graph.editing import primitives
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inheritance import inherit_fields
@@ -288,6 +289,7 @@ def build_graph(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value],
 
     plan = AdoptionPlan(outputs, lookup, None)
     inherit_fields(graph, inputs, plan.nodes, outputs)  # This settles the opset, with whose ops sizes are computed.
+    assumed = inherited_conditions(inputs, plan.nodes)
     plan.compute_sizes(SizeSources(graph.opsets.get("", 1), boundary, lambda: nodes_downstream(boundary)))
     for node in plan.nodes:
         if type(node._op) is Parameter:
@@ -302,6 +304,7 @@ def build_graph(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value],
     graph._placeholders, graph._captured = tuple(placeholders.values()), list(placeholders)
     leaf_nodes = [value.node for value in (*own_inputs.values(), *placeholders.values())]
     _finish_graph(graph, plan.apply(graph, own_inputs | placeholders, leaf_nodes))
+    set_assumed(graph, [*assumed, *graph.assumed])  # Any that it has by now come from the models that it calls.
 
 
 def assemble_graph(

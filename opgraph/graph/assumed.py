@@ -10,6 +10,7 @@ and be forgotten when the bounds change. A *plain* symbol is one that has only a
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from opgraph.dims import Condition, Dim, symbol
@@ -19,11 +20,12 @@ from opgraph.dims.conditions import all_of, conjuncts, declared_condition
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.fixed_point import SizeSetSolver, solve_conditions
-from opgraph.errors import UsageError, unknown_name_error
+from opgraph.errors import ShapeError, UsageError, unknown_name_error
 from opgraph.types.value_types import dims_in
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
+    from opgraph.graph.node import Node
     from opgraph.graph.value import Value
 
 
@@ -112,13 +114,48 @@ def set_assumed(graph: Graph, conditions: Iterable[Condition]) -> None:
         graph._cached.clear()
 
 
-def inherit_assumed(graph: Graph, models: Iterable[Graph], inputs: Iterable[Value]) -> None:
-    """Give a graph that is built on the `inputs` of other models what those assume of the sizes of these inputs."""
-    for model in models:
-        if model._assumed:
-            types = [model._input_types()[value] for value in inputs if value in model._inputs]
+def inherited_conditions(inputs: Sequence[Value], nodes: Iterable[Node]) -> list[Condition]:
+    """Return what a new graph has to assume because it has the inputs, or will copy the nodes, of other models."""
+    conditions: list[Condition] = []
+    for owner in dict.fromkeys(node._owner for node in nodes):
+        conditions += () if owner is None else owner._assumed
+    for owner in dict.fromkeys(value.node._owner for value in inputs):
+        # One parameter may serve to wrap several models in turn, so a wrapper counts only if its nodes are used.
+        if owner is not None and owner._assumed and all(node._call is None for node in owner._members):
+            types = [input_type for value, input_type in owner._input_types().items() if value in inputs]
             names = {name for input_type in types for dim in dims_in(input_type) for name in dim.symbols}
-            set_assumed(graph, [*graph._assumed, *(part for part in model._assumed if part.symbols <= names)])
+            conditions += (part for part in owner._assumed if part.symbols <= names)
+    return conditions
+
+
+def conditions_of_call(graph: Graph, sizes: Mapping[str, Dim], arguments: Iterable[Value]) -> tuple[Condition, ...]:
+    """Return what a graph assumes, as conditions on the symbols of a caller.
+
+    Args:
+        graph: The graph that is called.
+        sizes: The caller's dim for each of its symbols, where that is known.
+        arguments: The values that it is called on.
+
+    Raises:
+        ShapeError: If a condition is false, or can neither be proved nor be stated of the caller's inputs.
+    """
+    if not graph._assumed:
+        return ()
+    facts = reduce(Facts.merge, (value.facts for value in arguments), NO_FACTS)
+    conditions = []
+    for assumed in graph._assumed:
+        if not assumed.symbols <= sizes.keys():
+            raise ShapeError(f"it assumes {assumed}, and the arguments' shapes do not show whether that holds")
+        restated = substitute_by_name(assumed, sizes)
+        holds = facts.decide(restated)
+        found = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumed.symbols))
+        if holds is False:
+            raise ShapeError(f"it assumes {assumed}, found {found}")
+        if all(variable.origin is Origin.INPUT for variable in restated.variables):
+            conditions += [] if NO_FACTS.decide(restated) else [restated]
+        elif not holds:
+            raise ShapeError(f"it assumes {assumed}, which cannot be ensured for {found}; give those sizes names")
+    return tuple(conditions)
 
 
 def follow_axes(conditions: Sequence[Condition], axes: Iterable[tuple[Dim, Dim]]) -> tuple[Condition, ...]:

@@ -13,11 +13,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from opgraph.dims import Dim, divisible, equal, interval, prove
+from opgraph.dims import Condition, Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
-from opgraph.dims.condition_parser import substitute_by_name
 from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
+from opgraph.graph.assumed import conditions_of_call
 from opgraph.graph.editing.primitives import with_nested_nodes
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inheritance import CallRecord, ModelFields, OriginalName
@@ -153,26 +153,26 @@ def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, o
     Each copy gets a `CallRecord`, from which the graph that adopts it takes its names and the called model's fields.
     """
     given = _bind_arguments(graph, positional, named)
-    copies = _copy_onto(graph, given)
-    model = ModelFields.of(graph)
+    copies, assumed = _copy_onto(graph, given)
+    record = CallRecord(ModelFields.of(graph), assumed=assumed)
     for graph_input in graph.inputs:
         argument = copies[graph_input]
         if graph_input not in given:  # The argument is a new constant that holds the default.
-            _record_call(graph_input.node, argument.node, model, prefix)
+            _record_call(graph_input.node, argument.node, record, prefix)
         elif graph_input.is_output and (prefix or argument.name != graph_input.name):
             # The argument has a name of its own, so another value must carry that of the output.
             (copies[graph_input],) = Node(Identity(), [argument]).outputs
-            _record_call(graph_input.node, copies[graph_input].node, model, prefix)
+            _record_call(graph_input.node, copies[graph_input].node, record, prefix)
     for node in graph.nodes:
         if node.outputs and node.outputs[0] in copies:
-            _record_call(node, copies[node.outputs[0]].node, model, prefix)
+            _record_call(node, copies[node.outputs[0]].node, record, prefix)
     return [copies[value] for value in graph.outputs]
 
 
 def inline_graph(graph: Graph, *arguments: object) -> list[Value]:
     """Do as calling a graph does, for code that expands a node into its body: the copies inherit no names or fields."""
     try:
-        copies = _copy_onto(graph, _bind_arguments(graph, arguments, {}))
+        copies, _ = _copy_onto(graph, _bind_arguments(graph, arguments, {}))
     except OpgraphError as error:
         raise error.add_location(f"the graph {graph.name!r}") from None
     for original, copy in copies.items():
@@ -185,16 +185,17 @@ def inline_graph(graph: Graph, *arguments: object) -> list[Value]:
     return [copies[value] for value in graph.outputs]
 
 
-def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> dict[Value, Value]:
-    """Check the arguments of a call, copy the nodes that the outputs need, and return what stands for each value."""
+def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> tuple[dict[Value, Value], tuple[Condition, ...]]:
+    """Check the arguments of a call, and copy the nodes that the outputs need.
+
+    Returns:
+        What stands for each value of the graph, and what the graph assumes in terms of the caller's sizes.
+    """
     arguments = {graph_input: _convert_argument(graph_input, given.get(graph_input)) for graph_input in graph.inputs}
     sizes: dict[str, Dim] = {}
     for graph_input, argument in arguments.items():
         _check_argument(graph_input.name, parameter_op(graph_input).type, argument.local_type, sizes)
-    for assumed in graph.assumed:
-        if assumed.symbols <= sizes.keys() and prove(substitute_by_name(assumed, sizes)) is False:
-            found = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumed.symbols))
-            raise ShapeError(f"it assumes {assumed}, found {found}")
+    assumed = conditions_of_call(graph, sizes, arguments.values())
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
 
     needed = set(ancestors(value.node for value in graph.outputs))
@@ -207,7 +208,7 @@ def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> dict[Value, Value
         _translate_hints(with_nested_nodes(node), sizes, outputs)
     for node in new_nodes:
         node._inferred()  # As when an op is called, a mistake raises at once.
-    return arguments | copies
+    return arguments | copies, assumed
 
 
 def _bind_arguments(graph: Graph, positional: Sequence[object], named: Mapping[str, object]) -> dict[Value, object]:
@@ -266,14 +267,14 @@ def _check_argument(name: str, declared: ValueType, actual: ValueType, sizes: di
                 raise ShapeError(f"{problem}: {declared_dim} is {earlier} in another place")
 
 
-def _record_call(original: Node, copy: Node, model: ModelFields, prefix: str) -> None:
+def _record_call(original: Node, copy: Node, record: CallRecord, prefix: str) -> None:
     """Give a copy its `CallRecord`. Without a prefix, its outputs get their names only when a graph adopts it."""
     input_annotations = []
     for index, operand in enumerate(original._operands):
         if operand is not None and type(operand.node._op) is Parameter and isinstance(operand.source, Annotations):
             input_annotations.append((index, operand.source))
     names = tuple(OriginalName(value._name, value.aliases, value.source) for value in original.outputs)
-    copy._call = CallRecord(model, () if prefix else names, tuple(input_annotations))
+    copy._call = record._replace(names=() if prefix else names, input_annotations=tuple(input_annotations))
     for old, new in zip(original.outputs, copy.outputs):
         new._name, new.source = f"{prefix}/{old._name}" if prefix else "", annotations_or_none(old)
     if prefix:

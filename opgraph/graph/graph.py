@@ -19,7 +19,7 @@ from opgraph.dims.parser import DimLike
 from opgraph.errors import GraphError, OpgraphError, unknown_name_error
 from opgraph.graph import adoption, clone, extraction, printer, verifier
 from opgraph.graph.array_methods import ArrayMethods
-from opgraph.graph.assumed import inherit_assumed, set_assumed
+from opgraph.graph.assumed import set_assumed
 from opgraph.graph.attributes import GraphMarker
 from opgraph.graph.editing import assuming, checked, interface, primitives
 from opgraph.graph.inference.cache import InferenceCache
@@ -137,10 +137,7 @@ class Graph(GraphMarker):
         for result in results:
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
-        owners = dict.fromkeys(value.node._owner for value in parameters if isinstance(value, Value))
-        models = [owner for owner in owners if owner is not None and owner._parent_node is None]
         adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
-        inherit_assumed(self, models, parameters)
 
     def _reset(self, name: str) -> Self:
         """Give the graph the state of an empty one."""

@@ -132,6 +132,22 @@ def test_the_condition_stays_with_copies_and_follows_its_axis():
         graph(og.parameter("z", "float32", [1, 6, 8]))
 
 
+def test_a_graph_that_calls_the_model_assumes_the_same():
+    model = cropping()
+    og.simplify(model)
+    z = og.parameter("z", "float32", [1, "H", 2])
+    wrapper = og.Graph([z], [model(ops.Concat(axis=1)(z, z))])
+    assert accepted_heights(wrapper) == [2, 4, 6, 8, 10, 12]
+    assert og.Graph([z], [-wrapper.outputs[0]]).assumed == wrapper.assumed
+    other = og.Graph([z], [cropping(None)(z)])
+    assert other.assumed == ()
+    other.replace(other.outputs[0], model(other.inputs[0]))
+    assert accepted_heights(other) == [4, 8, 12]
+    other.verify()
+    with pytest.raises(ShapeError, match="cannot be ensured"):
+        model(og.parameter("z", "float32", [1, None, 2]))
+
+
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.onnxtxt"])
 def test_a_saved_model_keeps_what_it_assumes(tmp_path, name):
     graph = cropping("H % 4 == 0 and H + 'the width' <= 11", ["N", "H", "the width"])
