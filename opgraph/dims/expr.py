@@ -44,7 +44,7 @@ from opgraph.dims.polynomial import (
     weighted_sum,
 )
 from opgraph.dims.printer import format_latex, format_terms, terms_to_sympy
-from opgraph.errors import ShapeError, UsageError
+from opgraph.errors import ArgumentTypeError, ShapeError, UsageError
 
 # A result that exceeds one of these limits becomes an unknown dim. That loses precision, but is never wrong.
 MAX_DEGREE = 12
@@ -229,7 +229,8 @@ class Dim:
     def __mod__(self, other: Dim | int) -> Dim:
         if not hasattr(other, "__index__"):
             return NotImplemented
-        return self - self // other * other
+        remainder = self - self // other * other
+        return _settle_by_parity(remainder) if self.has_parity else remainder
 
     def __rmod__(self, other: int) -> Dim:
         return as_dim(other) % self
@@ -845,6 +846,17 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
     return outside + from_atom(FloorDiv(from_terms(inside), static_dim(divisor)))
 
 
+def _settle_by_parity(dim: Dim) -> Dim:
+    """Return an integer if the declared parities fix the dim, as they do `H % 2` for an even `H`, or else the dim."""
+    doubled = {
+        variable: 2 * from_atom(variable.unrestricted()) + variable.parity
+        for variable in dim.variables
+        if variable.parity is not None
+    }
+    settled = replace_symbols(dim, doubled)
+    return settled if settled.is_static else dim
+
+
 def _flatten(function: type[Function], operands: Iterable[Dim | int]) -> list[Dim]:
     """Return the distinct operands, with nested calls of the same function opened up: `a, min(b, c)` is `a, b, c`."""
     flat: dict[Dim, None] = {}
@@ -991,13 +1003,17 @@ def integers_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, Any
     values = values_by_symbol(symbols, sizes)
     for variable, size in values.items():
         if type(size) is not int:
-            is_whole_float = isinstance(size, float) and size.is_integer()
-            try:
-                values[variable] = int(size if is_whole_float else as_dim(size))
-            except TypeError:
-                advice = "; `substitute` puts a formula in place of a symbol"
-                raise UsageError(f"the size of {variable.name} must be an integer, found {size!r}{advice}") from None
+            values[variable] = _as_integer(size, f"the size of {variable.name}")
     return values
+
+
+def _as_integer(value: Any, what: str) -> int:
+    """Convert a whole number of any type. `what` says in the error what it is for."""
+    is_whole_float = isinstance(value, float) and value.is_integer()
+    try:
+        return int(value if is_whole_float else as_dim(value))
+    except TypeError:
+        raise ArgumentTypeError(f"{what} must be an integer, found {value!r}") from None
 
 
 def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:

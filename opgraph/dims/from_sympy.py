@@ -183,7 +183,7 @@ def _integer(expression: sympy.Basic) -> Dim:
     if denominator == 1:
         return numerator
     if not NO_FACTS.decide(divisible(numerator, denominator)):
-        raise UsageError(f"{expression} is not always an integer; wrap it in floor() or ceiling()")
+        raise UsageError(f"{expression} is not always an integer, as far as can be proved; wrap it in floor() or ceiling()")
     return numerator // denominator
 
 
