@@ -11,7 +11,8 @@ import sympy
 
 import opgraph as og
 from opgraph import ops
-from opgraph.dims import at_least, broadcast, divisible, equal, maximum, minimum, prove
+from opgraph.dims import at_least, broadcast, divisible, maximum, minimum, prove
+from opgraph.dims.keys import symbol_name
 from opgraph.errors import EvaluationError, GraphError, LimitError, ShapeError, UsageError
 
 H, W, N = sympy.symbols("H W N", integer=True, positive=True)
@@ -97,6 +98,14 @@ def test_two_dummies_are_two_sizes(tmp_path, suffix):
     assert og.load(tmp_path / f"model{suffix}").outputs[0].shape.evaluate({a: 2, b: 5}) == (7,)
 
 
+def test_a_saved_model_still_refuses_the_sizes_that_its_symbols_rule_out(tmp_path):
+    og.save(pooled(EVEN), tmp_path / "model.onnx")
+    graph = og.load(tmp_path / "model.onnx")
+    assert [og.valid_sizes(graph).accepts({EVEN: size}) for size in (7, 8)] == [False, True]
+    graph.assume({"E": EVEN})
+    assert output_length(graph).to_sympy() == EVEN / 2 - 1
+
+
 def test_anonymous_dims_come_back_from_sympy():
     a, b = og.interval(1, 8), og.interval(1, 8)
     assert og.dim(a * H - b * H) != 0
@@ -170,14 +179,14 @@ def test_parity_is_used_in_proofs_and_shapes():
 def test_padding_lifts_parity():
     graph = padded(pooled(EVEN))
     assert og.valid_sizes(graph).accepts({EVEN: 7}) is True
-    assert og.evaluate(graph, {"x": np.ones((1, 1, 7), np.float32)})[0].shape == (1, 1, 3)
+    assert og.evaluate(graph, {"x": np.ones((1, 1, 7), np.float32)})[graph.outputs[0].name].shape == (1, 1, 3)
 
 
 @pytest.mark.parametrize("batch", [N, EVEN, sympy.Dummy("n"), og.symbol("B")], ids=str)
 def test_a_batch_may_be_any_symbol(batch):
     graph = og.make_batched(pooled(8), batch)
     assert graph.outputs[0].shape[0].to_sympy() == sympy.sympify(batch)
-    assert og.make_batched(graph, batch).outputs[0].shape[0].to_sympy() == sympy.sympify(batch)
+    assert og.make_batched(graph, symbol_name(batch)).outputs[0].shape[0].to_sympy() == sympy.sympify(batch)
     assert og.make_batched(graph, 3).outputs[0].shape[0] == 3
 
 

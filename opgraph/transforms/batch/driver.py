@@ -25,7 +25,7 @@ from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.assumed import restate, set_assumed
-from opgraph.graph.editing.interface import name_anonymous_dims
+from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.cache import refinement_of, rewrite_limits
@@ -90,6 +90,9 @@ def make_batched(
     # What is assumed of the batch is set aside until the end, since the work is done on a single sample.
     assumed = source.assumed
     set_assumed(source, (part for part in assumed if part.symbols.isdisjoint(batch_symbols)))
+    sympy_symbols = _detach_sympy_symbols(source, batch_symbols)
+    if isinstance(size, str):
+        size = sympy_symbols.get(size, size)  # A batch that keeps its name keeps its sympy symbol too.
 
     # The new model cannot check limits on its sizes, so inference may assume only those that any rewrite does.
     with rewrite_limits(source):
@@ -108,6 +111,15 @@ def make_batched(
     replace_contents(graph, result)
     graph.functions = {}
     return graph
+
+
+def _detach_sympy_symbols(graph: Graph, names: Sequence[str]) -> dict[str, sympy.Symbol]:
+    """Declare some sizes by name alone, so that an even one can be 1. Return the sympy symbols that they had."""
+    declared = input_symbols(graph)
+    sympy_symbols = {name: declared[name].source for name in names if declared[name].source is not None}
+    if sympy_symbols:
+        graph.assume({name: symbol(name) for name in sympy_symbols})
+    return sympy_symbols
 
 
 def _parse_batch_size(size: SymbolLike | int, graph: Graph) -> Dim:
