@@ -13,8 +13,9 @@ from typing import TypeAlias
 import sympy
 
 from opgraph.dims.conditions import FALSE, TRUE, Condition, all_of, any_of, at_least, equal, substitute
-from opgraph.dims.expr import Dim, values_by_symbol
+from opgraph.dims.expr import Dim
 from opgraph.dims.from_sympy import condition_from_sympy
+from opgraph.dims.keys import values_by_symbol
 from opgraph.dims.parser import MAX_FORMULA_LENGTH, parse_formula
 from opgraph.errors import UsageError
 

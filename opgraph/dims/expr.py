@@ -29,7 +29,7 @@ import sympy
 from opgraph.arguments import check_int
 from opgraph.dims.atoms import INF, Atom, Bound, Interval, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
-from opgraph.dims.keys import SymbolLike, by_name, symbol_name
+from opgraph.dims.keys import SymbolLike, symbol_name, values_by_symbol
 from opgraph.dims.polynomial import (
     Term,
     TermOrder,
@@ -64,7 +64,6 @@ IntegerLike: TypeAlias = "Dim | int | sympy.Expr"
 """An integer, a dim, or a sympy expression that a dim can express."""
 
 _NO_SYMBOLS = frozenset[Symbol]()
-_ONLY_STR = frozenset([str])
 # The random start keeps symbols that were pickled in another process distinct from those made in this one.
 _serials = itertools.count(int.from_bytes(os.urandom(7)))
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
@@ -985,17 +984,6 @@ def replace_symbols(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
         return atom.build(*(replace_symbols(operand, replacements) for operand in atom.operands))
 
     return map_atoms(dim, replace_in_atom)
-
-
-def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, _T]) -> dict[Symbol, _T]:
-    """Look symbols up by name. Those that are anonymous, or that are missing from `sizes`, are left out."""
-    if type(sizes) is not dict or not _ONLY_STR.issuperset(map(type, sizes)):
-        sizes = by_name(sizes)
-    return {
-        variable: sizes[variable.name]
-        for variable in symbols
-        if variable.name in sizes and variable.origin is not Origin.UNKNOWN
-    }
 
 
 def integers_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, Any]) -> dict[Symbol, int]:

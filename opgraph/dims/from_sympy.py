@@ -183,7 +183,9 @@ def _integer(expression: sympy.Basic) -> Dim:
     if denominator == 1:
         return numerator
     if not NO_FACTS.decide(divisible(numerator, denominator)):
-        raise UsageError(f"{expression} is not always an integer, as far as can be proved; wrap it in floor() or ceiling()")
+        raise UsageError(
+            f"{expression} is not always an integer, as far as can be proved; wrap it in floor() or ceiling()"
+        )
     return numerator // denominator
 
 
@@ -211,8 +213,8 @@ def _quotient(expression: sympy.Basic) -> _Quotient:
         numerators, denominator = _over_common_denominator(expression.args)
         return _Quotient(total(numerators), denominator)
     if expression.is_Mul:
-        numerators, denominators = zip(*map(_quotient, expression.args))
-        return _Quotient(product(numerators), product(denominators))
+        above, below = zip(*map(_quotient, expression.args))
+        return _Quotient(product(above), product(below))
     if isinstance(expression, sympy.Piecewise):
         return _Quotient(_piecewise(expression))
     return _call(expression)

@@ -4,7 +4,7 @@ Inside opgraph, sizes are always looked up by name. A public function passes its
 `symbol_name` first.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import sympy
@@ -13,6 +13,7 @@ from opgraph.dims.atoms import Origin, Symbol, name_of_sympy_symbol
 from opgraph.errors import UsageError
 
 _T = TypeVar("_T")
+_ONLY_STR = frozenset([str])
 
 SymbolLike: TypeAlias = Any
 """A symbol's name, a sympy symbol, or a dim that is one symbol.
@@ -59,3 +60,14 @@ def by_name(sizes: Mapping[SymbolLike, _T]) -> dict[str, _T]:
             raise UsageError(f"{name} is given twice, as {named[name]} and as {size}")
         named[name] = size
     return named
+
+
+def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, _T]) -> dict[Symbol, _T]:
+    """Look symbols up by name. Those that are anonymous, or that are missing from `sizes`, are left out."""
+    if type(sizes) is not dict or not _ONLY_STR.issuperset(map(type, sizes)):
+        sizes = by_name(sizes)
+    return {
+        variable: sizes[variable.name]
+        for variable in symbols
+        if variable.name in sizes and variable.origin is not Origin.UNKNOWN
+    }

@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar, overload
 from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Dim, at_least, broadcast, dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.expr import ONE, IntegerLike, dim_latex
+from opgraph.dims.expr import ONE, dim_latex
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.parser import MAX_FORMULA_LENGTH, DimLike, parse_formula
 from opgraph.errors import LimitError, ShapeError, UsageError
@@ -108,7 +108,7 @@ class PartialShape:
         """Whether the rank is known and every dim is an integer."""
         return self.known_dims is not None and all(d.value is not None for d in self.known_dims)
 
-    def evaluate(self, sizes: Mapping[SymbolLike, IntegerLike]) -> tuple[int | None, ...]:
+    def evaluate(self, sizes: Mapping[SymbolLike, int]) -> tuple[int | None, ...]:
         """Return the dims as integers, for the given sizes of the symbols.
 
         Args:
@@ -119,8 +119,7 @@ class PartialShape:
             inferred for a value may assume limits on the sizes (see docs/limits.md); past such a limit, every item is
             None.
         """
-        sizes = by_name(sizes)
-        if self._exceeds_limit is not None and self._exceeds_limit(sizes):
+        if self._exceeds_limit is not None and self._exceeds_limit(by_name(sizes)):
             return (None,) * len(self.dims)
         return tuple(d.evaluate(sizes) for d in self.dims)
 

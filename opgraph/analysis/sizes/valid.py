@@ -28,9 +28,9 @@ from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.conditions import all_of, substitute
-from opgraph.dims.expr import as_dim, from_atom, values_by_symbol
+from opgraph.dims.expr import as_dim, from_atom
 from opgraph.dims.facts import Facts
-from opgraph.dims.keys import SymbolLike, by_name, symbol_name
+from opgraph.dims.keys import SymbolLike, by_name, symbol_name, values_by_symbol
 from opgraph.dims.magnitude import INT64_SIZES, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
 from opgraph.dims.search import NearestSearch
