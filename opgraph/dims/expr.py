@@ -679,7 +679,7 @@ def interval(lower: int = 0, upper: int | None = None) -> Dim:
     return fresh_symbol("?", *_check_bounds(lower, upper), reason="it is declared without a name")
 
 
-def _check_bounds(lower: int, upper: int | None) -> Interval:
+def _check_bounds(lower: Bound, upper: Bound | None) -> Interval:
     for name, bound in ("lower", lower), ("upper", 0 if upper is None else upper):
         if not (isinstance(bound, float) and (bound.is_integer() or (name, bound) == ("upper", INF))):
             check_int(bound, name, "og.symbol('H', 1, 4096) or og.interval(1, 4096)")
