@@ -456,7 +456,8 @@ class Batcher(Transformer[MaybeBatched]):
         data = [self.value_with_batch_at(value, FRONT) for value in graph.outputs[counts.body_outputs :]]
         # The model's inputs are captured too, so that the subgraph can read from them the sizes that it needs.
         captures = [x.value if isinstance(x, Batched) else x for x in captured] + self.new_inputs
-        return Graph(inputs, map(ops.Identity(), [*controls, *data]), graph.name, captures=dict.fromkeys(captures))
+        distinct_captures = list(dict.fromkeys(captures))
+        return Graph(inputs, map(ops.Identity(), [*controls, *data]), graph.name, captures=distinct_captures)
 
     def _add_body_input(self, old: Value, is_batched: bool) -> Value:
         """Create and return the parameter that replaces an input of a loop body."""
