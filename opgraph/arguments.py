@@ -6,14 +6,17 @@ runs once for a model starts with `check_kind` or `check_list`. One that runs fo
 """
 
 import contextlib
+import inspect
 import operator
 import os
 import reprlib
+import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from types import UnionType
 from typing import Any, TypeAlias
 
-from opgraph.errors import ArgumentTypeError
+from opgraph.errors import ArgumentTypeError, OpgraphError
 
 Kinds: TypeAlias = "type | UnionType | tuple[Kinds, ...]"
 """What `isinstance` takes as its second argument."""
@@ -41,8 +44,8 @@ def check_kind(value: object, kinds: Kinds, name: str, expected: str, call: str)
 def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str) -> list[Any]:
     """Return the items of an argument that must be a list, or another iterable, of instances of `kinds`.
 
-    Text, a mapping and a single item are refused, even though Python may be able to iterate over them. The arguments
-    are those of `check_kind`, where `expected` describes the whole list.
+    Text, a mapping, a matrix and a single item are refused, even though Python may be able to iterate over them. The
+    arguments are those of `check_kind`, where `expected` describes the whole list.
 
     Example:
         >>> check_list(("a", "b"), str, "names", "a list of names", "keep(['a', 'b'])")
@@ -51,7 +54,8 @@ def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str
         Traceback (most recent call last):
         opgraph.errors.ArgumentTypeError: names must be a list of names, found the int 2 in it; write keep(['a', 'b'])
     """
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    is_matrix = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 1
+    if is_matrix or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise wrong_kind_error(values, name, expected, call)
     try:
         iterator = iter(values)
@@ -82,6 +86,36 @@ def check_path(path: object, call: str) -> None:
 def wrong_kind_error(value: object, name: str, expected: str, call: str) -> ArgumentTypeError:
     """Return the error for an argument of the wrong kind. The arguments are those of `check_kind`."""
     return ArgumentTypeError(f"{name} must be {expected}, found {describe(value)}; write {call}")
+
+
+def explain_wrong_call(error: Exception, cls: type, instance_name: str) -> ArgumentTypeError | None:
+    """Return a clear error if `error` arose within a method of `cls` that code from outside opgraph has called.
+
+    This serves a class whose methods are called too often to check their arguments. Returns None if the error is clear
+    already, or arose elsewhere.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    libraries = {__package__, "numpy", "sympy", *sys.stdlib_module_names}
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    outside = [index for index, package in enumerate(packages) if package not in libraries]
+    if isinstance(error, OpgraphError) or not outside or outside[-1] == len(frames) - 1:
+        return None
+    frame = frames[outside[-1] + 1]
+    method = getattr(cls, frame.f_code.co_name, None)
+    if method is None or getattr(method, "__code__", None) is not frame.f_code:
+        return None
+    expected: list[str] = []
+    found: list[str] = []
+    for parameter in list(inspect.signature(method).parameters.values())[1:]:
+        if parameter.default is parameter.empty:
+            is_variadic = parameter.kind is parameter.VAR_POSITIONAL
+            argument: Any = frame.f_locals.get(parameter.name)
+            expected.append(str(parameter).replace("'", ""))
+            found += map(describe, argument if is_variadic else [argument])
+    name = f"{instance_name}.{method.__name__}"
+    return ArgumentTypeError(
+        f"{name} cannot take these arguments: {', '.join(found)}; write {name}({', '.join(expected)})"
+    )
 
 
 def describe(value: object) -> str:

@@ -286,7 +286,7 @@ class Dim:
 
     def __index__(self) -> int:
         if self.value is None:
-            raise _NotStaticError(f"{self} is not a static dim")
+            raise NotStaticError(f"{self} is not a static dim")
         return self.value
 
     def __bool__(self) -> bool:
@@ -317,7 +317,7 @@ class Dim:
         return from_terms, (self.terms,)
 
 
-class _NotStaticError(ShapeError, TypeError):
+class NotStaticError(ShapeError, TypeError):
     """A symbolic dim was used as a number. This is a TypeError too, as numpy expects of a failed `__index__`."""
 
 
@@ -681,7 +681,8 @@ def interval(lower: int = 0, upper: int | None = None) -> Dim:
 
 def _check_bounds(lower: Bound, upper: Bound | None) -> Interval:
     for name, bound in ("lower", lower), ("upper", 0 if upper is None else upper):
-        if not (isinstance(bound, float) and (bound.is_integer() or (name, bound) == ("upper", INF))):
+        is_whole_float = isinstance(bound, float) and (bound % 1 == 0 or (name, bound) == ("upper", INF))
+        if not is_whole_float:
             check_int(bound, name, "og.symbol('H', 1, 4096) or og.interval(1, 4096)")
     if lower < 0 or (upper is not None and upper < lower):
         raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
@@ -763,7 +764,7 @@ def _apply_to_static(function: Callable[[Any, Any], _T], a: Dim | float, b: Dim 
             advice = (
                 "compare with at_least or equal, divide with //, and for a float use a value, as in ops.Sqrt()(dim)"
             )
-            raise _NotStaticError(f"{operand} is not a static dim; {advice}")
+            raise NotStaticError(f"{operand} is not a static dim; {advice}")
     return function(*(int(operand) if isinstance(operand, Dim) else operand for operand in (a, b)))
 
 

@@ -137,6 +137,8 @@ class Graph(GraphMarker):
         for result in results:
             if isinstance(result, str):
                 raise GraphError(f"an output must be a value, found {result!r}; `graph.value` finds one by its name")
+            if isinstance(result, tuple) and result and all(isinstance(item, Value) for item in result):
+                raise wrong_kind_error(result, "an output", "one value", "og.Graph([x], [*values]) for several")
         adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
 
     def _reset(self, name: str) -> Self:
@@ -508,6 +510,9 @@ class Graph(GraphMarker):
                 [3, 5]
             """
             check_kind(name, str, "name", "a prefix, even if an input has that name", 'graph(x, name="encoder")')
+            if len(values) == 1 and isinstance(values[0], Mapping):
+                right = "graph(x=value) to apply the graph to values, or og.evaluate(graph, inputs) to run it"
+                raise wrong_kind_error(values[0], "an argument of a graph", "a tensor", right)
             try:
                 results = clone.call_graph(self, values, named, name)
             except OpgraphError as error:

@@ -3,6 +3,7 @@
 All other built-in ops are in `opgraph.ops`, which is built on this layer.
 """
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Dim
 from opgraph.dims.expr import unwrap_static
 from opgraph.dims.ratio import Ratio
@@ -24,6 +25,10 @@ class Parameter(Op):
 
     type: ValueType
     default: Tensor | None = None
+
+    def validate(self) -> None:
+        if not isinstance(self.type, ValueType):
+            raise wrong_kind_error(self.type, "type", "a type such as a TensorType", "og.parameter('x', 'float32')")
 
     def infer(self, ctx: Context) -> ValueType:
         return self.type

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, final
 
+from opgraph.arguments import wrong_kind_error
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.errors import InputTypeError, OpgraphError
 from opgraph.graph.array_methods import ArrayMethods
@@ -98,6 +99,8 @@ class Value(ArrayMethods):
 
     @name.setter
     def name(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise wrong_kind_error(name, "a value's name", "text", "value.name = 'logits'")
         if self.node._owner is None:
             self._name = name
         else:
@@ -172,6 +175,8 @@ class Value(ArrayMethods):
 
     @hint.setter
     def hint(self, hint: ValueType | None) -> None:
+        if hint is not None and not isinstance(hint, ValueType):
+            raise wrong_kind_error(hint, "a hint", "a type or None", "value.hint = og.TensorType('float32', ['N'])")
         self._hint = hint
         if self.node._owner is None:
             self.node._invalidate_types()
@@ -338,6 +343,10 @@ class _UnusedSympyEquality(_UnusedEquality):  # type: ignore[misc]
             "a comparison of a value with a sympy expression is neither true nor false while the graph is built; "
             "for `H != x`, write `x != H`"
         )
+
+
+# Python names the class in errors of its own, as for `len(x < y)`, and to users each of these is a `Value`.
+_UnusedEquality.__name__ = _UnusedOrdering.__name__ = _UnusedSympyEquality.__name__ = Value.__name__
 
 
 def as_operand(operand: Any) -> Any:

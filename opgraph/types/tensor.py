@@ -77,7 +77,10 @@ class Tensor:
     @classmethod
     def sharing(cls, array: Array) -> Tensor:
         """Return a tensor that shares the array's memory. The caller must ensure that nothing changes the array."""
-        return cls.__new__(cls)._set_array(np.asarray(array))
+        shared = np.asarray(array)
+        if shared is not array and shared.dtype.kind == "O":
+            return cls(array)  # The constructor tells strings from the other objects that numpy wraps.
+        return cls.__new__(cls)._set_array(shared)
 
     @classmethod
     def lazy(

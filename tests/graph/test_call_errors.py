@@ -1,4 +1,4 @@
-"""A mistake in either of the two calls that apply an op gets a message that shows the right call."""
+"""A mistake in applying an op, or in using a graph, gets a message that shows the right call."""
 
 import re
 
@@ -90,3 +90,56 @@ def test_a_list_is_still_one_input_where_it_can_be():
 def test_a_list_attribute_must_have_an_order(strides):
     with pytest.raises(errors.InvalidAttributeError, match="'strides' must be a list of ints"):
         ops.MaxPool(kernel=[2, 2], strides=strides)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "right_call"),
+    [
+        (lambda g: og.evaluate(g, ARRAY), "og.evaluate(graph, {'x': array})"),
+        (lambda g: og.evaluate(g, [ARRAY]), "og.evaluate(graph, {'x': array})"),
+        (lambda g: og.evaluate(g, {g.inputs[0]: ARRAY}), "og.evaluate(graph, {'x': array})"),
+        (lambda g: og.compare(g, g, [ARRAY]), "og.compare(a, b, {'x': array})"),
+        (lambda g: g.reshape([2, 3]), "graph.reshape({'x': shape})"),
+        (lambda g: g({"x": ARRAY}), "og.evaluate(graph, inputs) to run it"),
+        (lambda g: og.cost("model.onnx"), "og.cost(og.load(path))"),
+        (lambda g: og.cost(og.to_onnx(g)), "og.cost(og.load(model))"),
+        (lambda g: og.cost(g.outputs[0]), "og.cost(og.Graph(inputs, outputs))"),
+        (lambda g: g.remove_output(g.nodes[0]), "node.outputs[0]"),
+        (lambda g: g.replace(g.outputs[0], "x"), "graph.replace(graph.value(name), ops.Relu()(x))"),
+        (lambda g: og.Graph(g.inputs, [ops.Relu()]), "Relu(...)(x)"),
+        (lambda g: og.Graph(g.inputs, [ops.TopK()(*g.inputs, 1)]), "og.Graph([x], [*values]) for several"),
+        (lambda g: setattr(g.outputs[0], "name", 3), "value.name = 'logits'"),
+    ],
+)
+def test_a_mistake_with_a_graph_shows_the_right_call(mistake, right_call):
+    x = og.parameter("x", "float32", ["N", 3])
+    with pytest.raises(errors.ArgumentTypeError, match=f" {re.escape(right_call)}$"):
+        mistake(og.Graph([x], [-x]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "string"])
+def test_an_object_is_not_taken_for_an_array_of_strings(dtype):
+    x = og.parameter("x", dtype)
+    with pytest.raises(errors.EvaluationError, match=f"must be an array of {dtype}.*, found a Value$"):
+        og.evaluate(og.Graph([x], [x]), {"x": x})
+    with pytest.raises(errors.UsageError, match="unknown element type"):
+        og.parameter("x", dict)
+
+
+def test_a_wrong_call_of_the_context_is_explained_but_a_fault_of_the_rule_is_not():
+    class Careless(og.Op):
+        calls_context: bool
+
+        def infer(self, ctx, x):
+            return ctx.broadcast(x, x) if self.calls_context else x.no_such_field
+
+    x = og.parameter("x", "float32", [2])
+    with pytest.raises(errors.ArgumentTypeError, match=r"a TensorType; write ctx.broadcast\(\*shapes"):
+        Careless(calls_context=True)(x)
+    with pytest.raises(AttributeError, match="no_such_field"):
+        Careless(calls_context=False)(x)
+
+
+def test_python_calls_a_comparison_a_value():
+    with pytest.raises(TypeError, match="'Value' object is not callable"):
+        (og.parameter("x") > 0)()

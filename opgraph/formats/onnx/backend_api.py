@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend import base
 
-from opgraph.arguments import check_kind
+from opgraph.arguments import check_kind, check_list
 from opgraph.formats.onnx.reading.delegation import untyped_declarations
 from opgraph.formats.onnx.reading.importer import read_model
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
@@ -36,7 +36,8 @@ class BackendRep(base.BackendRep):
             The outputs in order, in a tuple that can also be indexed by their names.
         """
         if not isinstance(inputs, Mapping):
-            data = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            data = check_list(inputs, object, "inputs", "a list or a dict of arrays", "run([array])")
             required = self.graph.required_inputs
             fed_values = required if len(data) <= len(required) else self.graph.inputs
             inputs = {value.name: datum for value, datum in zip(fed_values, data)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from opgraph.arguments import describe
 from opgraph.dims import Condition, Dim, equal, prove
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import substitute_by_name
@@ -60,7 +61,7 @@ class InputChecker:
         if isinstance(declared, SequenceType | MapSequenceType):
             if not isinstance(data, list | tuple):
                 items = "arrays" if isinstance(declared, SequenceType) else "dicts"
-                raise EvaluationError(f"input {name!r} must be a list of {items}, found {type(data).__name__}")
+                raise EvaluationError(f"input {name!r} must be a list of {items}, found {describe(data)}")
             return [self.check_input(name, declared.element, item) for item in data]
         array = _to_array(name, declared, data)
         if declared.known_dims is not None:
@@ -126,6 +127,11 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise EvaluationError(f"input {name!r} is not an array: {error}") from None
+    if array.dtype.kind == "O":  # numpy wraps any object in such an array, which here stands for strings.
+        for item in array.flat:
+            if not isinstance(item, str | bytes):
+                found = describe(item) if item is data else f"{describe(item)} in it"
+                raise EvaluationError(f"input {name!r} must be an array of {declared}, found {found}")
     actual = element_type_from_numpy(array.dtype)
     if declared.dtype is ElementType.DYNAMIC:
         return array.astype(actual.numpy, copy=False)
@@ -142,7 +148,7 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
 def _to_map(name: str, declared: MapType, data: object) -> Datum:
     """Return the data as a dict whose values are numpy scalars of the declared type, or strings."""
     if not isinstance(data, Mapping):
-        raise EvaluationError(f"input {name!r} must be a dict, found {type(data).__name__}")
+        raise EvaluationError(f"input {name!r} must be a dict, found {describe(data)}")
     key_class = str if declared.key is ElementType.STRING else int | np.integer
     if not all(isinstance(key, key_class) for key in data):
         raise EvaluationError(f"the keys of input {name!r} must have type {declared.key}")

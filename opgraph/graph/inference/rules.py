@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.arguments import explain_wrong_call
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import INF, Origin
 from opgraph.dims.conditions import MAX_CONDITION_PARTS
@@ -159,6 +160,11 @@ def call_shape_rule(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueTyp
             result = call_rule(lambda a, b: ctx.decide(equal(a, b)), op.infer, ctx, *inputs)
     except UnknownRankError:  # The rule asked for the dims of an input whose rank is unknown.
         result = _types_of_unknown_rank(op, inputs, ctx.output_count)
+    except (AttributeError, TypeError) as error:
+        explained = None if op.is_builtin else explain_wrong_call(error, Context, "ctx")
+        if explained is None:
+            raise
+        raise explained from error
     types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
     if not op.is_builtin and not infers_by_decomposition(type(op)):
         types = [_check_custom_type(y, ctx) for y in types]
