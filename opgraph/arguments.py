@@ -7,6 +7,7 @@ runs once for a model starts with `check_kind` or `check_list`. One that runs fo
 
 import contextlib
 import inspect
+import numbers
 import operator
 import os
 import reprlib
@@ -54,18 +55,24 @@ def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str
         Traceback (most recent call last):
         opgraph.errors.ArgumentTypeError: names must be a list of names, found the int 2 in it; write keep(['a', 'b'])
     """
-    is_matrix = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 1
-    if is_matrix or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if type(values) is not list and type(values) is not tuple and not _is_list_like(values):
         raise wrong_kind_error(values, name, expected, call)
-    try:
-        iterator = iter(values)
-    except TypeError:  # A `Value` and an array without axes have `__iter__`, but refuse.
-        raise wrong_kind_error(values, name, expected, call) from None
-    items = list(iterator)
+    items = list(values)  # type: ignore[call-overload]
     for item in items:
         if not isinstance(item, kinds):
             raise ArgumentTypeError(f"{name} must be {expected}, found {describe(item)} in it; write {call}")
     return items
+
+
+def _is_list_like(values: object) -> bool:
+    is_matrix = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 1
+    if is_matrix or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        return False
+    try:
+        iter(values)
+    except TypeError:  # A `Value` and an array without axes have `__iter__`, but refuse.
+        return False
+    return True
 
 
 def check_int(value: object, name: str, call: str) -> int:
@@ -76,6 +83,13 @@ def check_int(value: object, name: str, call: str) -> int:
         with contextlib.suppress(TypeError):
             return operator.index(value)  # type: ignore[arg-type]
     raise wrong_kind_error(value, name, "an integer", call)
+
+
+def check_ints(values: object, name: str, call: str) -> tuple[int, ...]:
+    """Return an argument that must be a list of integers as a tuple. A set is refused, since it has no order."""
+    if isinstance(values, set | frozenset):
+        raise wrong_kind_error(values, name, "a list of integers", call)
+    return tuple(map(int, check_list(values, (int, numbers.Integral), name, "a list of integers", call)))
 
 
 def check_path(path: object, call: str) -> None:

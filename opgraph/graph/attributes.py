@@ -9,6 +9,7 @@ handle any op without knowing its class.
 from __future__ import annotations
 
 import enum
+import inspect
 import numbers
 import operator
 import types
@@ -226,6 +227,9 @@ class AttributeRecord:
                 fields[name] = attribute.default
         if graphs:
             fields["subgraphs"] = tuple(graphs)
+
+    # `misplaced` exists only to word an error, so `help` and `inspect.signature` do not show it.
+    __init__.__dict__["__signature__"] = inspect.signature(lambda self, **attributes: None)
 
     @classmethod
     def _constructor_error(cls, positional: Sequence[object], named: Mapping[str, object]) -> OpgraphError:

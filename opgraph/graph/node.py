@@ -115,8 +115,7 @@ class Node:
     def __init__(
         self, op: Op, inputs: Iterable[object] = (), *, name: str = "", outputs: int | None = None, lazy: bool = False
     ) -> None:
-        op, inputs = op.expand_shorthands(inputs)
-        values = as_inputs(op, inputs)
+        op, values = _convert_arguments(op, inputs)
         if type(name) is not str:
             name = _as_name(name, "ops.Relu()(x, name='relu')")
         if outputs is not None:
@@ -274,8 +273,7 @@ class Node:
             op: The new op.
             inputs: The new inputs, in any form that the constructor takes.
         """
-        op, inputs = op.expand_shorthands(inputs)
-        values = as_inputs(op, inputs)
+        op, values = _convert_arguments(op, inputs)
         if op.subgraphs:
             op = self._with_own_subgraphs(op)
         if self._owner is not None:
@@ -659,7 +657,7 @@ def as_value(operand: object, dtype: ElementType | None = None) -> Value:
         return constant(numbers.tensor(dtype))
     if numbers is not None and numbers.own_dtype is ElementType.INT64:
         # Dims wait in a `Sizes` node until a graph adopts it and can compute them from the shapes of its tensors.
-        dims = tuple(map(as_dim, numbers.items))  # type: ignore[arg-type]
+        dims = tuple(map(as_dim, numbers.items))
         return raw_node(Sizes(dims=dims, shape=numbers.shape, dtype=dtype or ElementType.INT64), []).outputs[0]
 
     items = operand if numbers is None else numbers.items
@@ -676,15 +674,21 @@ def as_value(operand: object, dtype: ElementType | None = None) -> Value:
     return constant(operand)
 
 
+def _convert_arguments(op: Op, inputs: Iterable[object]) -> tuple[Op, list[Value | None]]:
+    """Return the op and the input values that a node gets for a caller's arguments."""
+    if not isinstance(op, Op):
+        raise wrong_kind_error(op, "op", "an op with its attributes", "ops.Softmax(axis=1) or node.op")
+    if type(inputs) not in (list, tuple):
+        inputs = check_list(inputs, object, "inputs", "a list", "[x] for a single input")
+    op, inputs = op.expand_shorthands(inputs)
+    return op, as_inputs(op, inputs)
+
+
 def as_inputs(op: Op, inputs: Iterable[object]) -> list[Value | None]:
     """Convert an op's inputs to values, giving Python numbers and dims the element type that their position needs.
 
     For example, the 1 in `Add()(x, 1)` becomes a constant with the element type of `x`.
     """
-    if not isinstance(op, Op):
-        raise wrong_kind_error(op, "op", "an op with its attributes", "ops.Softmax(axis=1) or node.op")
-    if type(inputs) not in (list, tuple):
-        inputs = check_list(inputs, object, "inputs", "a list", "[x] for a single input")
     operands = list(inputs)
     if op.takes_condition and operands and type(operands[0]) is bool:
         raise InputTypeError(

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import numpy as np
 
-from opgraph.arguments import check_int, check_list
+from opgraph.arguments import check_int, check_ints, check_list
 from opgraph.dims import Condition, Dim, at_least, dim, maximum
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import all_of
@@ -162,7 +162,7 @@ class Window:
         auto_pad: PadType | str = PadType.EXPLICIT,
         rounding_type: RoundingType | str = RoundingType.FLOOR,
     ) -> None:
-        kernel = _integers("kernel", kernel)
+        kernel = check_ints(kernel, "kernel", "Window(kernel=[3, 3])")
         rank = len(kernel)
         if not rank:
             raise InvalidAttributeError("kernel must have at least one axis")
@@ -383,14 +383,9 @@ class Window:
         return self.draw(min(self.extents[0] + 2 * self.strides[0] + 1, _MAX_NOTEBOOK_SIZE))
 
 
-def _integers(name: str, values: Sequence[int]) -> tuple[int, ...]:
-    call = "Window(kernel=[3, 3], strides=[2, 2])"
-    return tuple(map(int, check_list(values, int | np.integer, name, "a list of integers", call)))
-
-
 def _per_axis(name: str, values: Sequence[int], rank: int, least: int) -> tuple[int, ...]:
     """Check one of a window's lists, and return it as a tuple. An empty list stands for `least` on every axis."""
-    result = _integers(name, values) or (least,) * rank
+    result = check_ints(values, name, "Window(kernel=[3, 3], strides=[2, 2])") or (least,) * rank
     if len(result) != rank:
         raise InvalidAttributeError(f"{name} must have {rank} values as kernel has, found {list(values)}")
     if min(result) < least:

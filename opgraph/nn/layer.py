@@ -98,6 +98,7 @@ class Layer:
             prefix: The name of this layer, with which the other names begin.
             include_self: Whether this layer comes first.
         """
+        check_kind(prefix, str, "prefix", "text", "layer.named_sublayers('model')")
         seen = set()
         pending: list[tuple[str, Layer]] = [(prefix, self)]
         while pending:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from opgraph.arguments import check_kind, check_list, describe, wrong_kind_error
+from opgraph.arguments import check_ints, check_kind, describe, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
@@ -91,7 +91,7 @@ class Tensor:
             call = "Tensor.lazy('float32', (2, 3), lambda: array)"
             check_kind(load, Callable, "load", "a function", call)  # type: ignore[arg-type]
             dtype = element_type(dtype)
-            shape = tuple(map(int, check_list(shape, int | np.integer, "shape", "a tuple of integers", call)))
+            shape = check_ints(shape, "shape", call)
         tensor = cls.__new__(cls)
         tensor.dtype, tensor.shape, tensor._load, tensor.source = dtype, shape, load, source
         tensor._array = tensor._type = None

@@ -72,7 +72,7 @@ def test_every_op_tells_its_inputs_from_its_attributes():
     classes = [c for c in vars(ops).values() if isinstance(c, type) and issubclass(c, og.Op)]
     assert len(classes) > 150
     for op_class in classes:
-        with pytest.raises(TypeError, match=rf"; write {op_class.__name__}\(.*\)\(.*\)$"):
+        with pytest.raises(TypeError, match=rf"; write (ops\.)?{op_class.__name__}\(.*\)\(.*\)$"):
             op_class(x)
         for name in set(op_class.declared_inputs().names) - {a.name for a in op_class.declared_attributes()}:
             with pytest.raises(errors.UnexpectedAttributeError, match=f"{name!r}, which is an input; write"):
@@ -143,3 +143,10 @@ def test_a_wrong_call_of_the_context_is_explained_but_a_fault_of_the_rule_is_not
 def test_python_calls_a_comparison_a_value():
     with pytest.raises(TypeError, match="'Value' object is not callable"):
         (og.parameter("x") > 0)()
+
+
+def test_a_fractional_size_is_not_cut_off():
+    x = og.parameter("x", "float32", [4, 5])
+    assert x.reshape(-1, 2.0).shape == [10, 2]
+    with pytest.raises(errors.InputTypeError, match="a shape must be integers"):
+        x.reshape(-1, 2.5)

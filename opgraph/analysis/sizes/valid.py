@@ -246,7 +246,7 @@ class ValidSizes:
     def shapes_at(self, node: Node, sizes: Mapping[SymbolLike, int]) -> list[str]:
         """Return the text of a node's input shapes at these sizes, if it is a constrained node of the main graph."""
         check_kind(node, Node, "node", "a Node", "valid.shapes_at(constraint.node, sizes)")
-        sizes = by_name(sizes)
+        sizes = {name: check_int(size, name, "{'H': 224}") for name, size in by_name(sizes).items()}
         texts = []
         for value_type in self._model.node_input_types.get(node, ()):
             shape = inner_tensor_type(value_type).shape

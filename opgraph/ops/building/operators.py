@@ -54,7 +54,7 @@ def _operand_dtype(operands: Sequence[object]) -> ElementType:
 def _apply(op: Op, *operands: object) -> Value:
     """Apply an op as an operator does: an array takes the element type of the `Value` beside it, as a number would."""
     dtype = _operand_dtype(operands)
-    return Node(op, (_convert_array(operand, dtype) for operand in operands)).outputs[0]
+    return Node(op, [_convert_array(operand, dtype) for operand in operands]).outputs[0]
 
 
 def _convert_array(operand: object, dtype: ElementType) -> object:
@@ -122,7 +122,11 @@ def _as_one_sequence(arguments: tuple[Operand, ...]) -> Operand:
 
 def _reshape(x: Value, arguments: tuple[Operand, ...]) -> Value:
     """Build `x.reshape(*arguments)`, in which a size of 0 means an empty axis, as in numpy."""
-    shape = as_value(_as_one_sequence(arguments), ElementType.INT64)
+    sizes = _as_one_sequence(arguments)
+    numbers = PythonNumbers.of(sizes)
+    if numbers is not None and not numbers.fit(ElementType.INT64):
+        raise InputTypeError(f"a shape must be integers or dims, found {numbers.items}; write x.reshape(n // 2, -1)")
+    shape = as_value(sizes, ElementType.INT64)
     return Reshape(allowzero=_needs_allowzero(x, shape))(x, shape)
 
 
