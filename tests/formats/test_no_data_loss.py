@@ -233,6 +233,55 @@ def test_the_text_syntax_refuses_what_it_cannot_hold(tmp_path):
     assert not (tmp_path / "m.onnxtxt").exists()
 
 
+def test_the_text_syntax_keeps_metadata_and_doc_strings_in_comments(tmp_path):
+    branch = "b () => (float[2] t) {{ t = {}(x) }}".format
+    text = f"""g (float[2] x, bool c) => (float[2] y) {{
+        k = Constant<value = float {{2}}>()
+        h = If<then_branch = {branch("Neg")}, else_branch = {branch("Abs")}>(c)
+        y = Sum(h, w, k)
+    }}"""
+
+    def parts(model):
+        graph = model.graph
+        branches = [attribute.g for attribute in graph.node[1].attribute]
+        inner = [part for branch in branches for part in (branch, *branch.node, *branch.output)]
+        return [
+            graph,
+            *graph.input,
+            *graph.output,
+            *graph.initializer,
+            *graph.node,
+            graph.node[0].attribute[0].t,
+            *inner,
+        ]
+
+    def contents(model):
+        return [(part.doc_string, list(part.metadata_props)) for part in parts(model)]
+
+    model = model_of(text, w=np.float32([1, 2]))
+    for index, part in enumerate(parts(model)):
+        part.doc_string = f"part {index}"
+        part.metadata_props.add(key="trace", value=f'{index}\n"é" ' + "(" * 300)
+    og.save(og.load(model), "m.onnxtxt")
+    assert contents(og.to_onnx(og.load("m.onnxtxt"))) == contents(model)
+    assert len(onnx.parser.parse_model((tmp_path / "m.onnxtxt").read_text()).graph.node) == 3
+
+
+def test_metadata_in_comments_follows_its_node_when_the_text_is_edited(tmp_path):
+    graph = og.load(model_of("g (float[2] x) => (float[2] y) { h = Neg(x) y = Abs(h) }"))
+    graph.value("h").node.metadata["device"] = "cpu"
+    graph.value("y").node.metadata["device"] = "npu"
+    path = tmp_path / "m.onnxtxt"
+    og.save(graph, path)
+    text = path.read_text().replace("h = Neg (x)", "a = Exp (x) b = Neg (a)").replace("Abs (h)", "Abs (b)")
+    path.write_text(text + "\n\n# A remark.\n")
+    assert [node.metadata for node in og.load(path).nodes] == [{}, {}, {"device": "npu"}]
+    for damaged in '"npu"}', "3}}", '"npu"}, "graph": "g"}':
+        path.write_text(text.replace('"npu"}}', damaged))
+        with pytest.raises(og.errors.FormatError, match="expected a comment such as"):
+            og.load(path)
+
+
 def test_the_text_syntax_holds_special_floats():
     weights = np.float32([np.nan, -np.nan, np.inf, -0.0, 1e-45])
     og.save(og.load(model_of("g (float[5] x) => (float[5] y) { y = Add(x, w) }", w=weights)), "m.onnxtxt")

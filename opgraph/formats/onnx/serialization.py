@@ -17,6 +17,7 @@ from onnx import GraphProto, ModelProto, TensorProto, serialization
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.onnx.external_data import external_locations, stored_tensors
 from opgraph.formats.onnx.tensors import TensorReader, dtype_from_code
+from opgraph.formats.onnx.text_comments import read_comments, split_comments, write_comments
 
 # For a damaged file, the parsers raise several built-in errors besides their own.
 _PARSE_ERRORS = (
@@ -41,15 +42,17 @@ _LOCATION_KEY = b"location"
 def parse_model(source: Path | bytes, encoding: str) -> ModelProto:
     """Return the model in a file or in bytes, without its external data, or raise `FormatError` if there is none."""
     data: str | bytes
+    comments: list[str] = []
     try:
         if isinstance(source, bytes):
             data = source
         else:
             data = source.read_bytes() if encoding == "protobuf" else source.read_text("utf-8-sig")
         if encoding == "onnxtxt":
-            _check_bracket_depth(str(data))
+            data, comments = split_comments(str(data))
+            _check_bracket_depth(data)
         with warnings.catch_warnings(action="ignore"):  # `onnx` warns that the text syntax is experimental.
-            return serialization.registry.get(encoding).deserialize_proto(data, ModelProto())
+            model = serialization.registry.get(encoding).deserialize_proto(data, ModelProto())
     except UnicodeDecodeError:
         raise FormatError("expected text in UTF-8") from None
     except _PARSE_ERRORS as error:
@@ -57,6 +60,8 @@ def parse_model(source: Path | bytes, encoding: str) -> ModelProto:
         detail = error.args[0].decode(errors="replace") if has_bytes_message else str(error)
         one_line = " ".join(detail.split())[:_MAX_DETAIL_LENGTH]
         raise FormatError(f"not an ONNX model, or a truncated one ({one_line})") from None
+    read_comments(model, comments)
+    return model
 
 
 def serialize_model(model: ModelProto, encoding: str) -> bytes:
@@ -126,7 +131,7 @@ def _to_text_syntax(model: ModelProto) -> str:
     for original, parsed in zip(tensors, parsed_tensors):
         if not _has_same_data(original, parsed):
             raise _text_syntax_error(_describe_tensor(original))
-    return text
+    return text + write_comments(model)
 
 
 def _text_syntax_error(lost_part: str) -> FormatError:
