@@ -100,7 +100,7 @@ class PoolingLayer(WindowedBuilder):
         """Return a copy of the layer as a generic `Layer`, with the default strides and pads filled in.
 
         Raises:
-            InvalidAttributeError: If the kernel is not set, or the strides or pads have another length than it has.
+            InvalidAttributeError: If the kernel is not set or not positive, or the strides or pads have another length.
 
         Example:
             >>> og.builders.PoolingLayer("pool").set_kernel([3, 3]).to_layer().parameters["strides"]
@@ -112,6 +112,8 @@ class PoolingLayer(WindowedBuilder):
             kernel = window["kernel"]
             if not kernel:
                 raise MissingAttributeError("it has no kernel; write, for example, set_kernel([3, 3])")
+            if min(kernel) < 1:
+                raise InvalidAttributeError(f"the kernel's sizes must be positive, found {kernel}")
             for name, default in ("strides", 1), ("pads_begin", 0), ("pads_end", 0):
                 window[name] = window[name] or [default] * len(kernel)
                 if len(window[name]) != len(kernel):

@@ -59,6 +59,7 @@ MISTAKES = [
     (lambda: b.Port("float32", [1, 3]), 'write Port([1, 3, 224, 224], "float32")'),
     (lambda: b.Port([1], np.ones(2)), "must be an element type"),
     (lambda: b.Layer(b.ReLULayer()), "builder.to_layer()"),
+    (lambda: b.PoolingLayer().set_kernel([0, 2]).to_layer(), "must be positive, found [0, 2]"),
     (lambda: b.PoolingLayer().set_kernel(3), "set_kernel([3, 3])"),
     (lambda: b.PoolingLayer().set_kernel([2.5, 2]), "found [2.5, 2]"),
     (lambda: b.PoolingLayer().set_exclude_pad("no"), "must be True or False, found the str 'no'"),
