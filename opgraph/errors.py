@@ -22,6 +22,7 @@ __all__ = [
     "KernelError",
     "LimitError",
     "MissingAttributeError",
+    "NotAValueError",
     "OpgraphError",
     "PassError",
     "RewriteError",
@@ -76,6 +77,10 @@ class ShapeError(OpgraphError, ValueError):
 
 class InputTypeError(OpgraphError, TypeError):
     """An input has the wrong element type, or is not a tensor where one is needed."""
+
+
+class NotAValueError(InputTypeError, AttributeError):
+    """An attribute of a value, such as `shape`, was read from a node that has several outputs."""
 
 
 class ArityError(OpgraphError, ValueError):

@@ -316,7 +316,12 @@ class Comparison(ArrayMethods):
 
 
 def _is_same_value(left: object, right: object) -> bool:
-    """Return whether two objects are identical, or one is a comparison that has built the other."""
-    if left is right:
-        return True
-    return (type(left) is Comparison and left._built is right) or (type(right) is Comparison and right._built is left)
+    """Return whether two objects are identical, or stand for the same value."""
+    return left is right or (type(left) is not type(right) and _existing_value(left) is _existing_value(right))
+
+
+def _existing_value(operand: object) -> object:
+    """Return the value that a node or a comparison stands for, without building one, or else the operand itself."""
+    if type(operand) is Comparison:
+        return operand if operand._built is None else operand._built
+    return operand._as_operand() if isinstance(operand, ArrayMethods) else operand

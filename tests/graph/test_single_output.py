@@ -29,7 +29,8 @@ def test_operators_and_methods_agree_with_numpy(node_class, expected):
         ones = np.ones(2, np.float32)
         arithmetic = [y, y + 1, 2 - y, y * y, ones / y, -y, y**2, y @ ones, y // 2]
         comparisons = [y > 2, y == 3, y != 3, y == y, y != y + 1]
-        return [*arithmetic, *comparisons, y.T, y[0, :, 1:], y.reshape(-1), y.astype("int32")]
+        reductions = [y.mT * y.ndim, y.sum(), y.mean(-1), np.max(y, axis=2, keepdims=True), y.min((0, 2))]
+        return [*arithmetic, *comparisons, y.T, y[0, :, 1:], y.reshape(-1), y.astype("int32"), *reductions]
 
     x, pool = pooled(node_class)
     for found, wanted in zip(run(og.Graph([x], expressions(pool))), expressions(expected), strict=True):
@@ -79,3 +80,48 @@ def test_a_decomposition_may_return_it():
 
     x, _ = pooled()
     assert run(og.Graph([x], [Halve()(x)]))[0].tolist() == MAXIMA.tolist()
+
+
+def test_it_is_found_among_values():
+    x, pool = pooled()
+    graph = og.Graph([x], [-pool, pool])
+    assert pool in graph.outputs and pool in graph.outputs[0].node.inputs and graph.outputs[1] in [pool]
+    assert graph.outputs.index(pool) == 1 and pool not in graph.inputs
+    assert pool != graph.outputs[0] and bool(pool != graph.outputs[1]) is False
+    assert ops.v1.MaxPool() not in [pool, x]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: ops.v8.MaxPool(x, strides=[2], kernel=[2]),
+        lambda x: ops.v14.MaxPool(x, strides=[2], kernel=[2]),
+        lambda x: ops.v8.AdaptiveMaxPool(x, [2]),
+    ],
+)
+def test_a_node_with_two_outputs_asks_for_one_of_them(make):
+    x, _ = pooled()
+    pool = make(x)
+    operators = [lambda: pool + 1, lambda: 2 * pool, lambda: MAXIMA - pool, lambda: pool * pool, lambda: pool > 0]
+    for mistake in (
+        *operators,
+        lambda: -pool,
+        lambda: pool[1],
+        lambda: list(pool),
+        lambda: pool.shape,
+        lambda: pool.sum(),
+    ):
+        with pytest.raises(og.errors.InputTypeError, match=r"has 2 outputs; choose one, as in node.outputs\[0\]"):
+            mistake()
+    assert not hasattr(pool, "shape") and len(copy.deepcopy(pool).outputs) == 2
+    outputs = [ops.Neg()(pool), pool - 2 * pool.outputs[0]]
+    assert [array.tolist() for array in run(og.Graph([x], outputs))] == [(-MAXIMA).tolist()] * 2
+
+
+def test_a_pattern_takes_the_class_of_any_such_node():
+    x, pool = pooled()
+    nodes = [pool, ops.v8.AdaptiveAvgPool(x, [2]), ops.v8.AdaptiveMaxPool(x, [2])]
+    graph = og.Graph([x], [node.outputs[0] for node in nodes])
+    for node in nodes:
+        (match,) = og.passes.find_matches(graph, og.passes.Pattern(type(node)))
+        assert match.node is node

@@ -21,7 +21,7 @@ from opgraph.dims.expr import unwrap_static
 from opgraph.dims.parser import DimLike
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Node
-from opgraph.graph.single_output import SingleOutputNode
+from opgraph.graph.single_output import MultiOutputNode, SingleOutputNode
 from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.ops.pooling.sliding import AvgPool, MaxPool, Pool
 from opgraph.types import ElementType
@@ -278,7 +278,7 @@ class MaxPoolV1(PoolNode, SingleOutputNode):
         self._initialize_pool(arg, name, **window)
 
 
-class MaxPoolV8(_DilatedPoolNode):
+class MaxPoolV8(_DilatedPoolNode, MultiOutputNode):
     """A node that takes the greatest element of each window, as nGraph's `v8::MaxPool` does.
 
     This version adds dilations, and a second output with the index of each maximum.

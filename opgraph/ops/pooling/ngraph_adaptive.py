@@ -4,8 +4,7 @@ As in `opgraph.ops.pooling.ngraph`, each takes two classes: a node with nGraph's
 applies. These ops differ from the built-in ones only in that the output size is always an input.
 """
 
-from opgraph.graph import Node
-from opgraph.graph.single_output import SingleOutputNode
+from opgraph.graph.single_output import MultiOutputNode, SingleOutputNode
 from opgraph.ops.pooling.adaptive import AdaptiveAvgPool, AdaptiveMaxPool
 from opgraph.types import ElementType
 from opgraph.types.element_type import DTypeLike
@@ -57,7 +56,7 @@ class AdaptiveAvgPoolV8(SingleOutputNode):
         super().__init__(self.op_class(), inputs, name=name, lazy=not inputs)
 
 
-class AdaptiveMaxPoolV8(Node):
+class AdaptiveMaxPoolV8(MultiOutputNode):
     """A node that divides the spatial axes into bins and takes the maximum of each, as `v8::AdaptiveMaxPool` does.
 
     Its second output has the position of each maximum within its channel.

@@ -30,13 +30,15 @@ from opgraph.arguments import check_kind, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.graph import Node, Op, Value
 from opgraph.ops.pooling.ngraph import PoolNode
+from opgraph.ops.pooling.ngraph_adaptive import AdaptiveAvgPoolV8, AdaptiveMaxPoolV8
 from opgraph.passes.rewrite.normal_forms import normal_form
 from opgraph.passes.rewrite.predicates import attribute_tests, has_equivalent_op, may_be_uniform, uniform_value
 from opgraph.types import Array
 
 _T = TypeVar("_T")
 # nGraph's pooling classes are node classes, which name their op in `op_class`. A pattern takes them as it does ops.
-_OpClass: TypeAlias = type[Op] | type[PoolNode]
+_NodeWithOpClass: TypeAlias = PoolNode | AdaptiveAvgPoolV8 | AdaptiveMaxPoolV8
+_OpClass: TypeAlias = type[Op] | type[_NodeWithOpClass]
 PatternLike: TypeAlias = "ValuePattern | str | complex | Sequence[object] | np.ndarray[Any] | np.generic | None"
 Use: TypeAlias = tuple[Node, int]  # A node, and the position of a value among its inputs.
 
@@ -472,7 +474,7 @@ def _classes_of(op: Op | _OpClass | tuple[_OpClass, ...]) -> tuple[_OpClass, ...
     if isinstance(op, Op):
         return (type(op),)
     classes = op if isinstance(op, tuple) else (op,)
-    if not all(isinstance(cls, type) and issubclass(cls, Op | PoolNode) for cls in classes):
+    if not all(isinstance(cls, type) and issubclass(cls, Op | _NodeWithOpClass) for cls in classes):
         expected = "an op, an op class or a tuple of classes"
         raise wrong_kind_error(op, "a pattern's first argument", expected, "Pattern(ops.Relu, 'x')")
     return classes
