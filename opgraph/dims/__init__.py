@@ -27,6 +27,7 @@ The modules, each of which imports only from those listed before it:
 - `simplify`: shorter dims and conditions, found case by case.
 - `fixed_point`: solving many conditions together.
 - `from_sympy` and `parser`: dims from sympy expressions, including torch's, and from text.
+- `bounds` and `narrowed`: the bounds of a size under some facts, and the dims that report them.
 - `magnitude`, `ratio` and `codegen`: how large a dim can get, sizes that pass through floats, and dims as Python or C.
 """
 

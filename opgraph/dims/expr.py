@@ -325,13 +325,17 @@ class NotStaticError(ShapeError, TypeError):
 def _format_symbolic(dim: Dim) -> str:
     """Return the formula, or just the bounds (`?`, `2..` or `1..8`) if the formula has anonymous symbols."""
     if not dim.is_known:
-        lower = max(dim.lower, 0)
-        if dim.upper != INF:
-            return f"{lower}..{dim.upper}"
-        return f"{lower}.." if lower else "?"
+        return format_interval(max(dim.lower, 0), dim.upper)
     atom = dim.as_atom()
     # A name on its own needs no quotes, whatever characters it has.
     return atom.name if isinstance(atom, Symbol) else format_terms(dim.terms)
+
+
+def format_interval(lower: Bound, upper: Bound) -> str:
+    """Return the bounds of an anonymous size as text: `1..8`, `2..` without an upper bound, or `?` without any."""
+    if upper != INF:
+        return f"{lower}..{upper}"
+    return f"{lower}.." if lower else "?"
 
 
 def dim_latex(dim: Dim) -> str:
@@ -560,7 +564,7 @@ ZERO, ONE = static_dim(0), static_dim(1)
 
 
 def as_dim(value: Dim | SupportsIndex | sympy.Expr) -> Dim:
-    """Return a dim as it is, an integer of any type as a static dim, and a sympy expression as its formula."""
+    """Return the plain dim for a dim, an integer of any type or a sympy expression; see `opgraph.dims.narrowed`."""
     if type(value) is Dim:
         return value
     return static_dim(value) if type(value) is int else convert_to_dim(value)
@@ -632,9 +636,11 @@ def _own_bounds(atom: Atom) -> Interval:
 
 
 def _too_complex(lower: Bound, upper: Bound) -> Dim:
-    """Return an unknown dim to stand for a formula with these bounds. Only the formula's sign is kept."""
-    lower = 0 if lower >= 0 else -INF
-    upper = 0 if upper <= 0 else INF
+    """Return an unknown dim to stand for a formula with these bounds. Of a huge bound, only the sign is kept."""
+    if abs(lower) > 2**63:
+        lower = 0 if lower >= 0 else -INF
+    if abs(upper) > 2**63:
+        upper = 0 if upper <= 0 else INF
     return fresh_symbol("?", lower, upper, reason="the formula grew past the limit")
 
 
@@ -931,7 +937,7 @@ def broadcast(*operands: IntegerLike) -> Dim:
         # Each of these equals the result, so an integer is taken, or else the simplest formula.
         return min(never_one, key=lambda dim: (dim.value is None, dim.complexity))
     if len(flat) > _MAX_BROADCAST_OPERANDS:
-        return _too_complex(0, INF)
+        return _too_complex(max(min(dim.lower for dim in flat), 0), max(dim.upper for dim in flat))
     return _commutative_call(Broadcast, flat)
 
 

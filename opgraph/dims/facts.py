@@ -51,6 +51,7 @@ from opgraph.dims.expr import (
     Function,
     Max,
     Min,
+    as_dim,
     broadcast,
     from_atom,
     from_terms,
@@ -179,7 +180,7 @@ class Facts:
 
     def simplify(self, dim: Dim) -> Dim:
         """Return an equal dim without any min, max, broadcast or rounding whose outcome follows from the facts."""
-        return _simplify(self, dim) if self.may_simplify(dim) else dim
+        return _simplify(self, as_dim(dim)) if self.may_simplify(dim) else dim
 
     def may_simplify(self, dim: Dim) -> bool:
         """Return False if `simplify` is sure to leave the dim as it is. This test is cheap."""
@@ -202,7 +203,7 @@ class Facts:
         """Return the size that some dims broadcast to, without the operands that the facts show to be unneeded."""
         survivors: list[Dim] = []
         # Integers go first, and then the simplest formulas, so that they are the ones to survive a tie.
-        for operand in sorted(operands, key=lambda dim: (dim.value is None, dim.complexity)):
+        for operand in sorted(map(as_dim, operands), key=lambda dim: (dim.value is None, dim.complexity)):
             if not any(self._absorbs(other, operand) for other in survivors):
                 survivors = [other for other in survivors if not self._absorbs(operand, other)] + [operand]
         return broadcast(*survivors)
@@ -223,7 +224,7 @@ class Facts:
     def _never_less(self, a: Dim, b: Dim) -> bool:
         return bool(self.decide(at_least(a, b)))
 
-    def _proves_at_least(self, terms: Terms, bound: int) -> bool:
+    def proves_at_least(self, terms: Terms, bound: int) -> bool:
         """Return True if the prover shows that a polynomial is never less than `bound`."""
         goal = weighted_sum(terms, 1, {(): bound}, -1)
         return Prover(self._inequalities, self.atom_bounds).proves_non_negative(goal)
@@ -385,14 +386,14 @@ def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     may_always_be_zero = lowest >= 0 and highest <= 0
     if may_always_be_zero and facts._proves_zero_by_substitution(terms):
         return True
-    if lowest >= 0 and facts._proves_at_least(terms, 0):
+    if lowest >= 0 and facts.proves_at_least(terms, 0):
         if comparison.kind is ConditionKind.GE:
             return True
-        if may_always_be_zero and facts._proves_at_least(negate(terms), 0):
+        if may_always_be_zero and facts.proves_at_least(negate(terms), 0):
             return True  # The dim is both at least 0 and at most 0.
-        if lowest > 0 and facts._proves_at_least(terms, 1):
+        if lowest > 0 and facts.proves_at_least(terms, 1):
             return False  # The dim is positive, so it is not 0.
-    elif highest < 0 and facts._proves_at_least(negate(terms), 1):
+    elif highest < 0 and facts.proves_at_least(negate(terms), 1):
         return False  # The dim is negative.
     return None
 

@@ -64,7 +64,7 @@ def dim(value: DimLike) -> Dim:
         >>> og.dim("2*(H + 1) - 2"), og.dim((1, 8)), og.dim(None)
         (2*H, 1..8, ?)
     """
-    if type(value) is Dim:
+    if isinstance(value, Dim):
         return value
     if value is None:
         return interval()  # An interval without bounds is the unknown dim, `?`.

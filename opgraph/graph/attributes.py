@@ -22,9 +22,11 @@ import attrs
 import numpy as np
 
 from opgraph.arguments import wrong_kind_error
+from opgraph.dims.expr import Dim, as_dim
 from opgraph.errors import FormatError, InvalidAttributeError, OpgraphError, UsageError
 from opgraph.types import ElementType, Tensor
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES
+from opgraph.types.value_types import ValueType, with_plain_dims
 
 _T = TypeVar("_T")
 _Enum = TypeVar("_Enum", bound=enum.Enum)
@@ -45,7 +47,7 @@ class AttributeKind(enum.StrEnum):
     STRINGS = "strings"
     TENSOR = "tensor"
     GRAPH = "graph"
-    OBJECT = "object"  # Anything else. Such a value is stored as it is given.
+    OBJECT = "object"  # Anything else. It is stored as given, except that a dim keeps only its formula.
 
 
 class GraphMarker:
@@ -98,7 +100,7 @@ class Attribute:
         Raises:
             InvalidAttributeError: If the value cannot be converted.
         """
-        if (value is None and self.optional) or type(value) is self.type:
+        if (value is None and self.optional) or (type(value) is self.type and self.kind is not AttributeKind.OBJECT):
             return value
         try:
             if self.kind is AttributeKind.INTS and type(value) in (list, tuple):  # This is by far the commonest case.
@@ -140,8 +142,17 @@ def _convert(kind: AttributeKind, declared_type: Any, value: Any) -> Any:
         case AttributeKind.GRAPH if isinstance(value, GraphMarker):
             return value
         case AttributeKind.OBJECT:
-            return value
+            return _with_plain_dims(value)
     raise TypeError(value)
+
+
+def _with_plain_dims(value: Any) -> Any:
+    """Return a dim, a type or a tuple of them without the bounds that hold only for the value that they came from."""
+    if type(value) is tuple:
+        return tuple(map(_with_plain_dims, value))
+    if isinstance(value, Dim):
+        return as_dim(value)
+    return with_plain_dims(value) if isinstance(value, ValueType) else value
 
 
 def to_enum(enum_class: type[_Enum], value: object) -> _Enum:

@@ -7,10 +7,12 @@ the copies all end up in one graph. So a tensor of an If's branch is computed as
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from opgraph.arguments import check_list
+from opgraph.dims.expr import Dim, as_dim, interval
 from opgraph.errors import GraphError, UsageError
 from opgraph.graph.adoption import locate
 from opgraph.graph.clone import copy_nodes
@@ -19,7 +21,7 @@ from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import Node, parameter, raw_node
 from opgraph.graph.traversal import cycle_error, topological_sort
 from opgraph.graph.value import Value, annotations_or_none
-from opgraph.types.value_types import without_elements
+from opgraph.types.value_types import ValueType, dims_in, map_dims
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
@@ -44,7 +46,8 @@ def copy_between(graph: Graph, inputs: Tensors, outputs: Tensors) -> tuple[list[
     _check_cut(graph, starts, nodes, needed)
 
     # Inputs that were not listed follow in the graph's order.
-    parameters = {value: _as_input(value) for value in (*starts, *(leaf for leaf in graph.leaves if leaf in needed))}
+    input_types = _input_types([*starts, *(leaf for leaf in graph.leaves if leaf in needed)])
+    parameters = {value: _as_input(value, input_type) for value, input_type in input_types.items()}
     inner_nodes = [node for node in nodes if type(node._op) is not Parameter]
     return list(parameters.values()), copy_nodes(inner_nodes, parameters, ends, outer_values)
 
@@ -79,16 +82,39 @@ def _check_cut(graph: Graph, starts: Collection[Value], nodes: Sequence[Node], n
             )
 
 
-def _as_input(value: Value) -> Value:
-    """Return a new parameter to take the place of a value."""
+def _is_model_input(value: Value) -> bool:
     owner = value.node.graph
-    if owner.parent is None and value in owner.inputs:
+    return owner.parent is None and value in owner.inputs
+
+
+def _input_types(values: list[Value]) -> dict[Value, ValueType]:
+    """Return the type to declare for each value that becomes an input.
+
+    The nodes that narrowed an anonymous dim's bounds are cut off, so such a dim is declared as a new interval with
+    those bounds. If another of the dims depends on the same unknown size, the formula stays, as it relates the two.
+    """
+    types = {value: value.local_type if _is_model_input(value) else value.type for value in values}
+    dims = [dim for value_type in types.values() for dim in dims_in(value_type)]
+    symbol_uses = Counter(symbol for dim in dims for symbol in dim.variables)
+
+    def with_own_bounds(dim: Dim) -> Dim:
+        is_independent = all(symbol_uses[symbol] == 1 for symbol in dim.variables)
+        if dim.is_known or not is_independent or dim.bounds == as_dim(dim).bounds:
+            return dim
+        return interval(int(dim.lower), dim.bounds[1])
+
+    # A caller may feed any data, so what inference knew of the elements does not carry over. `map_dims` drops it.
+    return {value: map_dims(value_type, with_own_bounds) for value, value_type in types.items()}
+
+
+def _as_input(value: Value, input_type: ValueType) -> Value:
+    """Return a new parameter to take the place of a value. An input of the model stays as it was declared."""
+    if _is_model_input(value):
         (new_input,) = raw_node(value.node._op, [], name=value.node.name).outputs
         new_input._name = value._name
         inherit_metadata([value.node], [new_input.node])
     else:
-        # A caller may feed any data, so what inference knew of the value's elements does not carry over.
-        new_input = parameter(value._name, without_elements(value.type))
+        new_input = parameter(value._name, input_type)
     new_input.source = annotations_or_none(value)
     return new_input
 

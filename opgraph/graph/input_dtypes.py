@@ -16,13 +16,14 @@ import sympy
 
 from opgraph.dims import Dim
 from opgraph.dims.expr import as_dim
+from opgraph.dims.narrowed import NarrowedDim
 from opgraph.errors import InputTypeError, UsageError
 from opgraph.graph.op import Op
 from opgraph.graph.traits import Prefer
 from opgraph.types import ElementType, PartialShape, Tensor
 
 _SEQUENCE_CLASSES = (list, tuple, range, PartialShape)
-_NUMBER_CLASSES = frozenset([bool, int, float, complex, Dim])
+_NUMBER_CLASSES = frozenset([bool, int, float, complex, Dim, NarrowedDim])
 _MAX_DEPTH = 64  # numpy's greatest rank. The limit also stops at a list that contains itself.
 # The types that numbers have by default. Each holds the kinds of number that those before it hold.
 _PROMOTION_ORDER = (ElementType.BOOL, ElementType.INT64, ElementType.FLOAT32, ElementType.COMPLEX128)
@@ -70,7 +71,7 @@ class PythonNumbers(NamedTuple):
     @property
     def is_symbolic(self) -> bool:
         """Whether any item is a symbolic dim."""
-        return any(type(item) is Dim for item in self.items)
+        return any(isinstance(item, Dim) for item in self.items)
 
     @property
     def own_dtype(self) -> ElementType:
@@ -116,9 +117,9 @@ def _number_from_sympy(expression: sympy.Expr) -> Dim | float:
 
 
 def _to_python_number(item: object) -> Dim | complex:
-    """Turn a static dim or a numpy integer into an int, and leave numbers and symbolic dims as they are."""
+    """Turn a static dim or a numpy integer into an int, and a symbolic dim into its plain formula."""
     if isinstance(item, Dim):
-        return item if item.value is None else item.value
+        return as_dim(item) if item.value is None else item.value
     if isinstance(item, np.integer):
         return int(item)
     if not isinstance(item, int | float | complex):

@@ -19,7 +19,7 @@ from opgraph.graph.op import Op
 from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType, ValueType
 from opgraph.types.element_type import DTypeLike
 from opgraph.types.shape import limited_shape
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type, with_narrowed_dims, with_plain_dims
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
@@ -115,18 +115,25 @@ class Value(ArrayMethods):
         In a graph, this may be simpler than `local_type`, as it uses the conditions of all the nodes that the outputs
         need. If a later node requires `N == M`, for example, a dim `broadcast(N, M)` becomes one symbol.
 
+        The bounds of the dims take the conditions of the value's node, and of those upstream, into account.
+
         Raises:
             OpgraphError: If inference fails at the value's node or upstream of it.
         """
-        local_type, owner = self.local_type, self.node._owner
+        node = self.node
+        if type(node._op) is Constant:
+            return node._op.value.type
+        result = node._inferred()
+        local_type = result.types[self.index]
         if isinstance(local_type, TensorType) and local_type.static_shape is not None:
             return local_type
-        if owner is not None:
-            return owner._inference_cache.reported_type(self, local_type)
-        detached = self.node._detached_types
+        if node._owner is not None:
+            return node._owner._inference_cache.reported_type(self, result)
+        detached = node._detached_types
         if detached is not None and detached.upstream_graph is not None:
             detached.upstream_graph._inference_cache.settle_names(dims_in(local_type))
-        return self.local_type  # This is read again, as settling may have renamed data-dependent symbols.
+            result = node._inferred()  # Settling may have renamed data-dependent symbols.
+        return with_narrowed_dims(result.types[self.index], result.facts)
 
     @property
     def local_type(self) -> ValueType:
@@ -177,7 +184,7 @@ class Value(ArrayMethods):
     def hint(self, hint: ValueType | None) -> None:
         if hint is not None and not isinstance(hint, ValueType):
             raise wrong_kind_error(hint, "a hint", "a type or None", "value.hint = og.TensorType('float32', ['N'])")
-        self._hint = hint
+        self._hint = None if hint is None else with_plain_dims(hint)
         if self.node._owner is None:
             self.node._invalidate_types()
         else:

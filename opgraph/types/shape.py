@@ -128,7 +128,7 @@ class PartialShape:
         other = PartialShape(other)
         if self.known_dims is None or other.known_dims is None:
             return True
-        return self.rank == other.rank and all(prove(equal(a, b)) is not False for a, b in zip(self, other))
+        return self.rank == other.rank and all(map(_may_be_equal, self, other))
 
     def merge(self, other: ShapeLike) -> PartialShape:
         """Return all that is known of a tensor that has both this shape and the other.
@@ -237,7 +237,8 @@ class PartialShape:
         return self._key() == other._key() or (self.rank == other.rank and self.known_dims == other.known_dims)
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        # An anonymous dim's interval is left out, since a value reports tighter bounds than the equal formula has.
+        return hash(tuple(None if isinstance(key, str) else key for key in self._key() or ()))
 
     def __reduce__(self) -> tuple[object, ...]:
         return PartialShape, (self.known_dims,)  # The limit check is dropped, as it refers to a whole model.
@@ -285,6 +286,11 @@ def _comparison_key(size: Dim) -> Dim | str:
     return size.substitute(without_bounds)
 
 
+def _may_be_equal(a: Dim, b: Dim) -> bool:
+    """Return False if two dims provably differ. A value's dims may have tighter bounds than their formulas show."""
+    return a.lower <= b.upper and b.lower <= a.upper and prove(equal(a, b)) is not False
+
+
 def _merge(a: Dim, b: Dim) -> Dim:
     """Return the more informative of two dims that describe one size, or for two intervals their intersection."""
     # An integer is preferred to a formula, and a formula to an anonymous dim.
@@ -304,9 +310,9 @@ def _refines(a: Dim, b: Dim) -> bool:
     if b.is_known:
         return bool(prove(equal(a, b)))
     lower, upper = b.bounds
-    if lower is not None and lower > 0 and not prove(at_least(a, lower)):
+    if lower is not None and lower > max(a.lower, 0) and not prove(at_least(a, lower)):
         return False
-    return upper is None or bool(prove(at_least(upper, a)))
+    return upper is None or a.upper <= upper or bool(prove(at_least(upper, a)))
 
 
 def _parse(text: str) -> list[str] | None:

@@ -25,8 +25,10 @@ from numpy.typing import NDArray
 
 from opgraph.arguments import check_kind, check_list
 from opgraph.dims import Dim, dim, interval
+from opgraph.dims.bounds import resolve_anonymous
 from opgraph.dims.expr import ONE, ZERO, as_dim, product, static_dim
-from opgraph.dims.facts import Facts
+from opgraph.dims.facts import NO_FACTS, Facts
+from opgraph.dims.narrowed import NarrowedDim
 from opgraph.errors import LimitError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.shape import MAX_RANK, PartialShape, ShapeLike, UnknownRankError
@@ -109,7 +111,8 @@ class TensorType:
     is_constant: bool
 
     def __init__(self, dtype: DTypeLike = ElementType.DYNAMIC, shape: ShapeLike = None) -> None:
-        self._initialize(element_type(dtype), PartialShape(shape).known_dims, None, None)
+        dims = PartialShape(shape).known_dims
+        self._initialize(element_type(dtype), None if dims is None else tuple(map(as_dim, dims)), None, None)
 
     def _initialize(
         self,
@@ -414,6 +417,38 @@ def map_dims(value_type: ValueType, change: Callable[[Dim], Dim]) -> ValueType:
         return MapSequenceType(value_type.element, change(value_type.length))
     items = None if value_type.items is None else tuple(map_dims(item, change) for item in value_type.items)
     return SequenceType(map_dims(value_type.element, change), change(value_type.length), items)
+
+
+@lru_cache(1024)
+def with_narrowed_dims(value_type: ValueType, facts: Facts, local_type: ValueType | None = None) -> ValueType:
+    """Return the type as a value reports it, with dims whose bounds take the facts into account.
+
+    An anonymous size that can have only one value becomes that number.
+
+    Args:
+        value_type: A type with plain dims.
+        facts: What holds of the sizes wherever the value exists.
+        local_type: The type that `value_type` was simplified from, if any. Its dims may show further bounds, as
+            `min(T, 64)` does after it has become `T`.
+    """
+    if isinstance(value_type, OptionalType | SequenceType):
+        # An anonymous dim may differ from item to item, and there may be no item, so the facts are not applied.
+        element: Any = with_narrowed_dims(value_type.element, NO_FACTS)
+        return attrs.evolve(value_type, element=element)
+    if not isinstance(value_type, TensorType) or value_type.known_dims is None:
+        return value_type
+    local_dims = inner_tensor_type(local_type or value_type).known_dims or value_type.known_dims
+    dims = []
+    for size, local_size in zip(value_type.known_dims, local_dims):
+        size = resolve_anonymous(facts, size)
+        dims.append(size if size.is_static else NarrowedDim(size, facts, None if local_size is size else local_size))
+    narrowed: TensorType = _uninitialized(TensorType)
+    return narrowed._initialize(value_type.dtype, tuple(dims), value_type.elements, value_type.value_ranges)
+
+
+def with_plain_dims(value_type: ValueType) -> ValueType:
+    """Return the type with the plain formula of each narrowed dim, so that it can be declared for another value."""
+    return map_dims(value_type, as_dim) if NarrowedDim in map(type, dims_in(value_type)) else value_type
 
 
 def without_elements(value_type: ValueType) -> ValueType:

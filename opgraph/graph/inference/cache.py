@@ -28,7 +28,7 @@ from opgraph.graph.node import Node
 from opgraph.graph.traversal import ancestors
 from opgraph.graph.value import Value
 from opgraph.types import ValueType
-from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type
+from opgraph.types.value_types import UNKNOWN_TYPE, dims_in, inner_tensor_type, with_narrowed_dims
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
@@ -133,16 +133,23 @@ class InferenceCache:
         if not root.graph._is_being_rewritten and any(map(_mentions_data_symbol, sizes)):
             root._settle(root.model())
 
-    def reported_type(self, value: Value, local_type: ValueType) -> ValueType:
-        """Implement `Value.type`: simplify a value's local type under the conditions of the whole model."""
+    def reported_type(self, value: Value, result: NodeResult) -> ValueType:
+        """Implement `Value.type`, given the result for the value's node.
+
+        The formulas are simplified under the conditions of the whole model. The bounds use only those upstream, so that
+        an input keeps the interval that it was declared with.
+        """
+        local_type = result.types[value.index]
         if _is_fully_simplified(local_type):
-            return local_type
+            return with_narrowed_dims(local_type, result.facts)
         if _has_data_symbols(local_type):
             self.settle_names(dims_in(local_type))
+            result = self.node_result(value.node)  # Settling may have renamed symbols.
+            local_type = result.types[value.index]
         root_graph = self.root().graph
         if root_graph._is_being_rewritten or self.current() is None:
-            return value.local_type
-        return refinement_of(root_graph).type(value, self.current)
+            return with_narrowed_dims(local_type, result.facts)
+        return with_narrowed_dims(refinement_of(root_graph).type(value, self.current), result.facts, local_type)
 
     def breaks_assumption(self, value: Value, sizes: Mapping[str, int]) -> bool:
         """Return whether these sizes exceed a limit that inference may have assumed for a value's type."""

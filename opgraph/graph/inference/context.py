@@ -393,10 +393,16 @@ class Context:
 
     # New symbols. Each adds to the session's `symbol_count`, which keeps the node's result out of the memo.
 
-    def unknown(self, reason: str) -> Dim:
-        """Return a new dim of which nothing is known. It prints as `?`, and `opgraph explain` shows the reason."""
+    def unknown(self, reason: str, lower: int = 0, upper: int | None = None) -> Dim:
+        """Return a new dim that has no formula. It prints as `?`, or as an interval if it has bounds.
+
+        Args:
+            reason: Why there is no formula. `opgraph explain` shows this.
+            lower: The least size that it can be.
+            upper: The greatest, if there is a limit.
+        """
         self._session.symbol_count += 1
-        return fresh_symbol("?", 0, INF, Origin.UNKNOWN, reason)
+        return fresh_symbol("?", lower, INF if upper is None else upper, Origin.UNKNOWN, reason)
 
     def data_size(self, stem: str, upper: Dim | int | None = None, lower: Dim | int = 0) -> Dim:
         """Return a new symbol for a size that depends on the data, such as the number of results of NonZero.

@@ -17,8 +17,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opgraph.dims import Condition, Dim
-from opgraph.dims.atoms import Origin
-from opgraph.dims.expr import as_dim, replace_symbols
+from opgraph.dims.bounds import resolve_anonymous
+from opgraph.dims.expr import from_atom, replace_symbols
 from opgraph.dims.facts import Facts
 from opgraph.dims.fixed_point import solve_conditions
 from opgraph.dims.simplify import simplify_dim
@@ -175,13 +175,11 @@ def _says_more(facts: Facts, previous: Facts) -> bool:
 
 def _refine_dim(facts: Facts, dim: Dim) -> Dim:
     """Simplify a dim under the facts. An unknown size becomes a number if later nodes accept only that one."""
-    numbers = {}
-    for symbol in dim.variables:
-        if symbol.origin is Origin.UNKNOWN:
-            allowed = facts.sets.get(symbol)
-            if allowed and allowed.lower == allowed.upper:
-                numbers[symbol] = as_dim(allowed.lower)
-    return simplify_dim(facts, replace_symbols(dim, numbers))
+    if dim.is_known:
+        return simplify_dim(facts, dim)
+    sizes = (symbol for symbol in dim.variables if symbol.lower >= 0)
+    resolved = {symbol: resolve_anonymous(facts, from_atom(symbol)) for symbol in sizes}
+    return resolve_anonymous(facts, simplify_dim(facts, replace_symbols(dim, resolved)))
 
 
 def _is_vague(value_type: ValueType) -> bool:

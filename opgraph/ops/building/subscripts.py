@@ -108,7 +108,7 @@ def _to_position(item: object) -> _Position:
     if isinstance(item, Value) and item.dtype.is_integer and item.shape.rank == 0:
         return item if item.dtype == "int64" else item.astype("int64")
     if isinstance(item, Dim) and not item.is_static:
-        return item
+        return as_dim(item)
     # Bools and arrays have `__index__` too, but numpy takes them as masks and as lists of indices.
     is_advanced_array = isinstance(item, np.ndarray) and (item.ndim > 0 or item.dtype.kind not in "iu")
     if isinstance(item, SupportsIndex) and not is_advanced_array and not isinstance(item, bool | np.bool_):

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
+from opgraph.dims.bounds import size_bounds
 from opgraph.dims.conditions import MAX_CONDITION_PARTS, TRUE, all_of, conjuncts
 from opgraph.dims.fixed_point import solve_conditions
 from opgraph.dims.simplify import choose_between_branches, simplify_condition
@@ -94,7 +95,8 @@ class If(Op):
         @cache  # Equal pairs of sizes get the same symbol.
         def join_dims(then_dim: Dim, else_dim: Dim) -> Dim:
             if depends_on_data:
-                return ctx.data_size("branch", ctx.maximum(then_dim, else_dim))
+                least = min(size_bounds(ctx.facts, dim)[0] for dim in (then_dim, else_dim))
+                return ctx.data_size("branch", ctx.maximum(then_dim, else_dim), int(least))
             return choose_between_branches(ctx.facts, is_true, then_dim, else_dim)
 
         pairs = zip(branches[0].outputs, branches[1].outputs)

@@ -380,7 +380,10 @@ def _any_item_type(ctx: Context, sequence: SequenceType) -> TensorType:
     element = sequence.element
     if element.known_dims is None:
         return element.like(None)
-    return element.like([dim if dim.is_known else ctx.unknown("the items may differ") for dim in element.dims])
+    return element.like(
+        dim if dim.is_known else ctx.unknown("the items may differ", int(max(dim.lower, 0)), dim.bounds[1])
+        for dim in element.dims
+    )
 
 
 def _read_position(

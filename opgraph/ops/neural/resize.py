@@ -21,7 +21,8 @@ from fractions import Fraction
 import numpy as np
 
 from opgraph.dims import Condition, Dim, at_least, equal
-from opgraph.dims.atoms import INF
+from opgraph.dims.atoms import INF, Bound
+from opgraph.dims.bounds import size_bounds
 from opgraph.dims.conditions import FALSE, TRUE
 from opgraph.dims.expr import as_dim
 from opgraph.dims.ratio import Ratio
@@ -264,8 +265,8 @@ def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
     scaled = None  # This becomes `size * scale` as an exact fraction of dims, if there is one.
     if isinstance(scale, float):
         ctx.require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
-        if size.value is not None and size.value * scale < 2**63:
-            return as_dim(int(np.float32(scale) * np.float32(size.value)))
+        if size.value is not None and (new_size := _scale_number(size.value, scale)) is not None:
+            return as_dim(new_size)
         scaled = float32.scaled(size, scale)
     elif isinstance(scale, Ratio):
         ctx.require(at_least(scale.numerator, 1), "a scale must be positive")
@@ -279,8 +280,18 @@ def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
             ctx.assume_range(size, -INF, FLOAT32_EXACT_LIMIT, reason)
         return size
     if scaled is None or not float32.holds(scaled):  # Rounding to float32 must not change the floor.
-        return ctx.unknown("float32 rounds size times scale to no simple formula, unless the size has tighter bounds")
+        reason = "float32 rounds size times scale to no simple formula, unless the size has tighter bounds"
+        if not isinstance(scale, float):
+            return ctx.unknown(reason)
+        # However it is rounded, the result does not fall as the size grows.
+        low, high = size_bounds(ctx.facts, size)
+        return ctx.unknown(reason, _scale_number(low, scale) or 0, _scale_number(high, scale))
     return scaled.floor()
+
+
+def _scale_number(size: Bound, scale: float) -> int | None:
+    """Return `floor(size * scale)` as float32 computes it, or None if no tensor is that large."""
+    return int(np.float32(scale) * np.float32(size)) if size < 2**63 and size * scale < 2**63 else None
 
 
 def _runtime_can_interpolate(mode: str, is_unscaled: list[Condition]) -> Condition:
