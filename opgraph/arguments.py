@@ -65,14 +65,14 @@ def check_list(values: object, kinds: Kinds, name: str, expected: str, call: str
 
 
 def _is_list_like(values: object) -> bool:
-    is_matrix = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 1
-    if is_matrix or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         return False
     try:
         iter(values)
     except TypeError:  # A `Value` and an array without axes have `__iter__`, but refuse.
         return False
-    return True
+    is_matrix = hasattr(values, "__array__") and getattr(values, "ndim", 1) > 1
+    return not is_matrix
 
 
 def check_int(value: object, name: str, call: str) -> int:

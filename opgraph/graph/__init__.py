@@ -8,7 +8,7 @@ Subgraphs are closed: an outer value that one uses is an extra operand of its pa
 The graph:
 
 - `node`, `value` and `graph` define the three classes, and `array_methods` gives values numpy's operators.
-  `metadata` keeps the keys and values that a node carries.
+  `numpy_calls` leads numpy's functions to those methods. `metadata` keeps the keys and values that a node carries.
 - `adoption` decides which nodes a graph takes over and which it copies, and `size_inputs` meanwhile turns dims that
   are used as inputs into nodes.
 - `traversal` walks graphs and maintains their order. `editing` changes them, `clone` copies them, and `extraction`

@@ -10,15 +10,16 @@ with anything else, it returns a `Comparison`, which builds the node only if it 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 import sympy
 
 from opgraph.dims import Dim
 from opgraph.errors import InputTypeError
+from opgraph.graph.numpy_calls import call_numpy_function, checks_keywords
 from opgraph.types import Array, PartialShape, Tensor
 from opgraph.types.element_type import DTypeLike
 
@@ -43,6 +44,24 @@ class ArrayMethods:
     __array_ufunc__ = None  # This makes numpy leave `array + value` to `__radd__`.
     __hash__ = object.__hash__  # Defining `__eq__` would otherwise make values unhashable.
 
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, positional: Sequence[object], named: Mapping[str, object]
+    ) -> Any:
+        return call_numpy_function(self, function, positional, named)
+
+    if not TYPE_CHECKING:  # A type checker that saw this method would accept a value where an array belongs.
+
+        def __array__(self, dtype: object = None, copy: bool | None = None) -> Array:
+            """Refuse `np.asarray(x)`, unless the caller asks for an array of objects in which to keep values."""
+            if dtype is None or np.dtype(dtype) != object:
+                raise InputTypeError(
+                    f"{self!r} is part of a graph and not an array; get an array from og.evaluate, or from "
+                    "value.constant if the value is a constant"
+                )
+            holder = np.empty((), object)
+            holder[()] = self
+            return holder
+
     def _build(self, operation: str, *arguments: object) -> Self:
         """Add the nodes for a named operation, and return its result."""
         operands = (item._as_operand() if isinstance(item, ArrayMethods) else item for item in arguments)
@@ -52,10 +71,12 @@ class ArrayMethods:
         """Return the plain value to use as a node's input. Only the results of comparisons override this."""
         return self
 
+    @checks_keywords
     def astype(self, dtype: DTypeLike) -> Self:
         """Return the value with its elements converted to another type, such as `"float16"`."""
         return self._build("astype", self, dtype)
 
+    @checks_keywords
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex | Self] | PartialShape | Self) -> Self:
         """Return the value with the same elements in another shape.
 
@@ -70,6 +91,7 @@ class ArrayMethods:
         """
         return self._build("reshape", self, shape)
 
+    @checks_keywords
     def transpose(self, *axes: int | Sequence[int] | None) -> Self:
         """Return the value with its axes permuted.
 
@@ -88,8 +110,7 @@ class ArrayMethods:
         """The value with its last two axes swapped, which transposes each matrix of a batch."""
         return self._build("matrix_transpose", self)
 
-    # The reductions have numpy's parameters in numpy's order, which is how `np.sum(x)` and its like call them.
-
+    @checks_keywords
     def sum(self, axis: _Axis = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False) -> Self:
         """Return the sum of the elements along some axes, as numpy does.
 
@@ -110,6 +131,7 @@ class ArrayMethods:
         """
         return self._build("sum", self, axis, dtype, out, keepdims)
 
+    @checks_keywords
     def mean(
         self, axis: _Axis = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Self:
@@ -120,6 +142,7 @@ class ArrayMethods:
         """
         return self._build("mean", self, axis, dtype, out, keepdims)
 
+    @checks_keywords
     def max(self, axis: _Axis = None, out: None = None, keepdims: bool = False) -> Self:
         """Return the greatest element along some axes, as numpy does. The arguments are those of `sum`.
 
@@ -127,6 +150,7 @@ class ArrayMethods:
         """
         return self._build("max", self, axis, out, keepdims)
 
+    @checks_keywords
     def min(self, axis: _Axis = None, out: None = None, keepdims: bool = False) -> Self:
         """Return the least element along some axes, as numpy does. The arguments are those of `sum`.
 
@@ -298,7 +322,7 @@ class Comparison(ArrayMethods):
         return self._built
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # Libraries probe for protocols such as `__array__`, which must build nothing.
+        if name.startswith("_"):  # Libraries probe for protocols such as `_repr_html_`, which must build nothing.
             raise AttributeError(name)
         return getattr(self._as_operand(), name)
 

@@ -63,7 +63,7 @@ class MultiOutputNode(Node):
     def _advice(self) -> str:
         return f"{self} has {len(self.outputs)} outputs; choose one, as in node.outputs[0]"
 
-    def _refuse(self, *operands: object) -> NoReturn:
+    def _refuse(self, *operands: object, **options: object) -> NoReturn:
         raise InputTypeError(self._advice())
 
     def _refuse_unless_value(self, other: object) -> Any:
@@ -71,7 +71,7 @@ class MultiOutputNode(Node):
         return NotImplemented if isinstance(other, ArrayMethods) else self._refuse()
 
     if not TYPE_CHECKING:  # A type checker should go on reporting these as missing.
-        __neg__ = __abs__ = __invert__ = __getitem__ = _refuse
+        __neg__ = __abs__ = __invert__ = __getitem__ = __array__ = __array_function__ = _refuse
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse_unless_value
         __matmul__ = __and__ = __or__ = __xor__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_unless_value
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse

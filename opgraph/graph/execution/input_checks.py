@@ -10,7 +10,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import substitute_by_name
 from opgraph.dims.conditions import all_of
 from opgraph.dims.expr import as_dim
-from opgraph.errors import EvaluationError
+from opgraph.errors import EvaluationError, InputTypeError
 from opgraph.graph.assumed import are_contradictory
 from opgraph.types import (
     Array,
@@ -125,6 +125,8 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
     """Return the data as an array of the declared element type. An array must have that type already."""
     try:
         array = np.asarray(data)
+    except InputTypeError:  # The data is or holds a value of a graph, which is refused below like any other object.
+        array = np.asarray(data, object)
     except ValueError as error:
         raise EvaluationError(f"input {name!r} is not an array: {error}") from None
     if array.dtype.kind == "O":  # numpy wraps any object in such an array, which here stands for strings.
