@@ -81,19 +81,21 @@ def _replace(node: Node, replacements: _Replacements, scope: Scope) -> None:
 def _as_node_test(ops: object) -> _NodeTest:
     """Check the argument that chooses the ops, and return it as a test of a node."""
     expected, call = "op classes or a function of a node", "Decompose([ops.Gelu, ops.LayerNormalization])"
-    if isinstance(ops, Op | Graph):  # Both can be called, but not on a node.
+    if isinstance(ops, Op | Graph | Node):  # These can be called, but not on a node.
         raise wrong_kind_error(ops, "ops", expected, call)
     if callable(ops) and not isinstance(ops, type):
         return ops
     classes = tuple(check_list([ops] if isinstance(ops, type) else ops, type, "ops", expected, call))
-    for op_class in classes:
+    # A class of nodes, such as `ops.v1.MaxPool`, stands for the op that its nodes apply.
+    op_classes = tuple(getattr(cls, "op_class", cls) if issubclass(cls, Node) else cls for cls in classes)
+    for cls, op_class in zip(classes, op_classes):
         if not issubclass(op_class, Op):
-            raise wrong_kind_error(op_class, "ops", expected, call)
+            raise wrong_kind_error(cls, "ops", expected, call)
         if op_class is not Op and op_class.decompose is Op.decompose:
-            raise UsageError(f"{op_class.__name__} has no decomposition; replace it with a rule in a Rewriter")
+            raise UsageError(f"{cls.__name__} has no decomposition; replace it with a rule in a Rewriter")
 
     def is_chosen(node: Node) -> bool:
-        return node.op.is_a(classes)
+        return node.op.is_a(op_classes)
 
     is_chosen.__name__ = f"[{', '.join(op_class.__name__ for op_class in classes)}]"
     return is_chosen

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph import errors, ops
+from opgraph import errors, ops, passes
 
 ARRAY = np.zeros((2, 3), np.float32)
 
@@ -150,3 +150,25 @@ def test_a_fractional_size_is_not_cut_off():
     assert x.reshape(-1, 2.0).shape == [10, 2]
     with pytest.raises(errors.InputTypeError, match="a shape must be integers"):
         x.reshape(-1, 2.5)
+
+
+@pytest.mark.parametrize("name", ["v1.MaxPool", "v8.MaxPool", "v14.MaxPool", "v1.AvgPool", "v16.AvgPool"])
+def test_a_class_of_nodes_that_is_used_as_a_class_of_ops(name):
+    version, op_name = name.split(".")
+    node_class = getattr(getattr(ops, version), op_name)
+    with pytest.raises(errors.CallError, match=re.escape(f"write ops.{name}(x, kernel=[2], ...)")):
+        node_class(kernel=[2])(og.parameter("x", "float32", [1, 1, 4]))
+    with pytest.raises(errors.UsageError, match=f"{op_name}.* has no decomposition"):
+        passes.Decompose([node_class])
+    with pytest.raises(errors.ArgumentTypeError, match="must be op classes"):
+        passes.Decompose(node_class(kernel=[2]))
+
+
+@pytest.mark.parametrize("rank", ["3", None, [3], 2.5])
+def test_a_rank_that_is_no_integer(rank):
+    class Ranked(og.Op):
+        def infer(self, ctx, x):
+            return x.like(ctx.dims(x, rank))
+
+    with pytest.raises(errors.ArgumentTypeError, match=r"rank must be an integer, .* write ctx.dims\(x, 3\)"):
+        Ranked()(og.parameter("x", "float32", [1, 2, 3]))

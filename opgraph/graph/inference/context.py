@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from opgraph.arguments import check_int
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import INF, Bound, Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE, all_of, as_condition, compared_dims
@@ -238,6 +239,7 @@ class Context:
         if x.known_dims is None:
             return tuple(self.unknown(f"{what} has unknown rank") for _ in range(rank))
         if len(x.known_dims) != rank:
+            check_int(rank, "rank", "ctx.dims(x, 3)")
             raise ShapeError(f"{what} must have rank {rank}, found rank {len(x.known_dims)}")
         return x.known_dims
 

@@ -12,14 +12,14 @@ so each version of a pooling takes two classes:
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, cast
 
 import attrs
 
 from opgraph.dims import Dim
 from opgraph.dims.expr import unwrap_static
 from opgraph.dims.parser import DimLike
-from opgraph.errors import InvalidAttributeError
+from opgraph.errors import CallError, InvalidAttributeError
 from opgraph.graph import Context, Node
 from opgraph.graph.single_output import MultiOutputNode, SingleOutputNode
 from opgraph.graph.window import PadType, RoundingType, Window
@@ -143,6 +143,16 @@ class PoolNode(Node):
         """Set up the node with an op of `op_class`. Without an input it is lazy, so that nothing is checked yet."""
         inputs = [] if arg is None else [arg]
         super().__init__(self.op_class(**attributes), inputs, name=name, lazy=arg is None)
+
+    if not TYPE_CHECKING:  # A type checker should go on reporting that a node cannot be called.
+
+        def __call__(self, *inputs: object, **named: object) -> NoReturn:
+            """Refuse the second call that `ops.MaxPool` takes, and show the call that was meant."""
+            name = f"ops.v{self.op.version}.{self.op.name}"
+            raise CallError(
+                f"{name} makes a node, which takes its input with its attributes and cannot be called; "
+                f"write {name}(x, kernel={self.get_kernel() or '...'}, ...)"
+            )
 
     @property
     def _fields(self) -> dict[str, Any]:
