@@ -19,6 +19,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from opgraph.graph import Graph, Node
+from opgraph.graph.names import name_of
 from opgraph.graph.printer import printable
 from opgraph.ops import Opaque
 from opgraph.progress import tracker
@@ -145,7 +146,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right_
 
 def node_label(node: Node) -> str:
     """Return a node's name, or that of its first output if it has none."""
-    return node.name or node.outputs[0].name
+    return name_of(node) or node.outputs[0].name
 
 
 def node_json(node: Node) -> dict[str, str]:

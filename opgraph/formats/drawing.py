@@ -26,6 +26,7 @@ from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
+from opgraph.graph.names import name_of
 from opgraph.graph.printer import printable
 from opgraph.graph.value import type_or_none
 from opgraph.types import Tensor, TensorType
@@ -184,7 +185,7 @@ class _Picture:
         restrictions = [condition for condition in _conditions_of(node) if not self._nonempty.decide(condition)]
         details = list(_describe_node(node))[:_MAX_DETAILS]
         needs = [f"needs {condition}"[:_MAX_CONDITION_LENGTH] for condition in restrictions[:_MAX_CONDITIONS]]
-        label = _make_label(node.op.name, node.name, *details, *needs)
+        label = _make_label(node.op.name, name_of(node), *details, *needs)
         tooltip = _make_label(*(value.name for value in node.outputs))
         canvas.node(dot_id, label, tooltip=tooltip, **self._choose_style(node, restrictions))
 

@@ -11,6 +11,7 @@ from typing import Protocol, runtime_checkable
 
 from opgraph.graph import Graph, Node
 from opgraph.graph.editing.rewriting import InheritedSources
+from opgraph.graph.names import name_of
 
 # This matches the names that PyTorch gives to parameters, such as `encoder.layer.0.dense.weight`.
 _PARAMETER_NAME = re.compile(r"[\w.]+\.(weight|bias)\w*")
@@ -57,7 +58,7 @@ def _modules_from_scope(node: Node) -> list[str]:
 
 def _modules_from_name(node: Node) -> list[str]:
     """Split a name such as `/encoder/layer.0/MatMul`, whose last part names the node itself."""
-    parts = [part for part in node.name.split("/") if part]
+    parts = [part for part in name_of(node).split("/") if part]
     return parts[:-1]
 
 

@@ -24,6 +24,7 @@ from opgraph.graph.inheritance import CallRecord, ModelFields, OriginalName
 from opgraph.graph.input_dtypes import PythonNumbers
 from opgraph.graph.leaves import Identity, Parameter
 from opgraph.graph.metadata import Metadata
+from opgraph.graph.names import name_of
 from opgraph.graph.node import Node, as_value, constant, parameter_op, raw_node
 from opgraph.graph.op import Op
 from opgraph.graph.signatures import bind_arguments
@@ -279,7 +280,7 @@ def _record_call(original: Node, copy: Node, record: CallRecord, prefix: str) ->
         new._name, new.source = f"{prefix}/{old._name}" if prefix else "", annotations_or_none(old)
     if prefix:
         for node in with_nested_nodes(copy):
-            node.name = f"{prefix}/{node.name}" if node.name else ""
+            node.name = f"{prefix}/{name_of(node)}" if node.name else ""
 
 
 def _translate_hints(nodes: Iterable[Node], sizes: Mapping[str, Dim], outputs: Container[Value | None]) -> None:

@@ -105,8 +105,6 @@ class Graph(GraphMarker):
         (False, 2)
     """
 
-    name: str
-    """The graph's name."""
     opsets: dict[str, int]
     """The version of each ONNX domain. The standard domain is `""`."""
     metadata: dict[str, str]
@@ -140,6 +138,16 @@ class Graph(GraphMarker):
             if isinstance(result, tuple) and result and all(isinstance(item, Value) for item in result):
                 raise wrong_kind_error(result, "an output", "one value", "og.Graph([x], [*values]) for several")
         adoption.build_graph(self, parameters, [as_value(result) for result in results], map(as_operand, captures))
+
+    @property
+    def name(self) -> str:
+        """The graph's name."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        check_kind(name, str, "a graph's name", "text", "graph.name = 'encoder'")
+        self._name = name
 
     def _reset(self, name: str) -> Self:
         """Give the graph the state of an empty one."""

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Condition
 from opgraph.graph.assumed import set_assumed
-from opgraph.graph.names import Namer
+from opgraph.graph.names import Namer, name_of
 from opgraph.graph.target import DEFAULT_OPSET
 from opgraph.graph.value import Annotations, Value
 
@@ -215,9 +215,9 @@ def _separate_node_names(graph: Graph, copies: Sequence[Node]) -> None:
     named = dict.fromkeys(node for node in copies if node.name)
     if not named:
         return
-    taken = {node.name for node in graph._members if node not in named}
-    namer = Namer(node.name for node in graph._members)
+    taken = {name_of(node) for node in graph._members if node not in named}
+    namer = Namer(map(name_of, graph._members))
     for node in named:
-        if node.name in taken:
-            node.name = namer.name(node.name)
+        name = name_of(node)
+        node.name = namer.name(name) if name in taken else name
         taken.add(node.name)

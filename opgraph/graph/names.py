@@ -1,7 +1,12 @@
-"""Two helpers for names: one generates fresh names, and the other looks objects up by name."""
+"""Helpers for names, which generate fresh ones, look objects up by name, and give a node's name as text."""
 
 from collections.abc import Iterable, Mapping
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from opgraph.arguments import wrong_kind_error
+
+if TYPE_CHECKING:
+    from opgraph.graph.node import Node
 
 _T = TypeVar("_T")
 
@@ -69,3 +74,23 @@ class NameTable(Generic[_T]):
 
     def __contains__(self, name: str) -> bool:
         return name in self._first
+
+
+def name_of(node: "Node") -> str:
+    """Return a node's name as text, in order to save or show it.
+
+    `Node.name` is a plain attribute, so that loading pays for no check. It holds whatever was assigned, and bytes if
+    the name in an ONNX file is not valid UTF-8.
+
+    Raises:
+        ArgumentTypeError: If the name is not text, bytes or None, which stands for no name.
+    """
+    name: object = node.name
+    if isinstance(name, str):
+        return name
+    if isinstance(name, bytes):
+        return name.decode(errors="replace")
+    if name is None:
+        return ""
+    output = next((f" -> {value._name!r}" for value in node.outputs if value._name), "")
+    raise wrong_kind_error(name, f"the name of the node {node.op.name}{output}", "text", "node.name = 'conv1'")

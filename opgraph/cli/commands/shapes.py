@@ -25,6 +25,7 @@ from opgraph.errors import UsageError, unknown_name_error
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph, Value
 from opgraph.graph.inference.cache import refinement_of
+from opgraph.graph.names import name_of
 from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims
@@ -134,7 +135,7 @@ class _Row(NamedTuple):
             listing = ", ".join(texts)
             shape += f" = [{listing}]" if self.value.shape else f" = {listing}"  # A scalar has no brackets.
         indent = "  " * len(self.subgraph_path)
-        return [indent + self.value.node.name, indent + self.value.name, self.op, str(self.value.dtype), shape]
+        return [indent + name_of(self.value.node), indent + self.value.name, self.op, str(self.value.dtype), shape]
 
     def to_json(self) -> dict[str, object]:
         value_type = self.value_type
@@ -144,7 +145,7 @@ class _Row(NamedTuple):
             shape = [str(dim) if dim.value is None else dim.value for dim in dims]
         return {
             "name": self.value.name,
-            "node": self.value.node.name,
+            "node": name_of(self.value.node),
             "op": self.op,
             "dtype": str(self.value.dtype),
             "shape": shape,
@@ -189,7 +190,9 @@ def _filter_rows(rows: list[_Row], op_names: list[str], patterns: list[str]) -> 
         rows = [row for row in rows if row.op.lower() in wanted_ops]
     if patterns:
         matchers = [_make_matcher(pattern) for pattern in patterns]
-        rows = [row for row in rows if any(match(row.value.name) or match(row.value.node.name) for match in matchers)]
+        rows = [
+            row for row in rows if any(match(row.value.name) or match(name_of(row.value.node)) for match in matchers)
+        ]
     return rows
 
 
@@ -225,5 +228,5 @@ def _node_names_are_redundant(rows: list[_Row]) -> bool:
 
     That is also so if the nodes have no names.
     """
-    names = [(row.value.name, row.value.node.name) for row in rows if row.op != "input" and not row.value.is_output]
+    names = [(row.value.name, name_of(row.value.node)) for row in rows if row.op != "input" and not row.value.is_output]
     return bool(names) and all(tensor.startswith(node) or node.endswith(tensor) for tensor, node in names)

@@ -47,7 +47,7 @@ from opgraph.formats.openvino.target import OpenVinoTarget
 from opgraph.formats.weights import WeightLayout, save_with_side_files
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.metadata import has_edited_metadata, metadata_of
-from opgraph.graph.names import Namer
+from opgraph.graph.names import Namer, name_of
 from opgraph.graph.node import parameter_op
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import Annotations
@@ -216,7 +216,7 @@ class _NetWriter:
             raise FormatError(
                 f"{_CANNOT_CONVERT}: the input {value.name!r} holds {value.dtype}, which OpenVINO does not have"
             )
-        name = node.name or value.name
+        name = name_of(node) or value.name
         shape = "..." if dims is None else ",".join(map(_format_interval, dims))
         is_main_graph = self._name_owners is not None
         default = parameter_op(value).default if is_main_graph else None
@@ -235,7 +235,7 @@ class _NetWriter:
         if not node.outputs or node.outputs[0] in self._written:
             return
         op, output = node.op, node.outputs[0]
-        name = node.name or output.name or op.name
+        name = name_of(node) or output.name or op.name
         if isinstance(op, ops.Opaque) and isinstance(op.payload, UnknownLayer):
             self._write_unknown_layer(node, op.payload)
         elif output.tensor is not None:
@@ -286,7 +286,7 @@ class _NetWriter:
     def _write_unknown_layer(self, node: Node, payload: UnknownLayer) -> None:
         """Write back a layer that the importer kept as XML, with a new id and new offsets, edges and tensor names."""
         layer = fromstring(payload.xml)
-        layer.attrib.update(id=str(len(self._layers)), name=self._unique_layer_name(node.name))
+        layer.attrib.update(id=str(len(self._layers)), name=self._unique_layer_name(name_of(node)))
         self._layers.append(layer)
         if has_edited_metadata(node):
             for outdated in layer.findall("rt_info"):

@@ -42,6 +42,7 @@ from opgraph.formats.onnx.sources import (
     InitializerSource,
     NodeSource,
     ReadSettings,
+    decode_text,
     opset_versions,
     read_metadata,
     read_opsets,
@@ -246,7 +247,7 @@ class GraphReader:
         attach_annotations(proto, scope.values, scope.find_tensor)
 
         is_sorted = not scope.forward_nodes
-        graph = raw_graph(inputs, outputs, str(proto.name), nodes, scope.captures, is_sorted)
+        graph = raw_graph(inputs, outputs, decode_text(proto.name), nodes, scope.captures, is_sorted)
         graph.source = GraphSource(proto, len(graph.nodes), is_sorted)
         graph.opsets = dict(self._opsets)
         return graph

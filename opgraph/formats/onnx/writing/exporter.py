@@ -109,7 +109,7 @@ def _can_copy_source(graph: Graph) -> bool:
     source = graph.source
     if not isinstance(source, GraphSource) or source.model is None or not source.is_copyable:
         return False
-    if graph.revision or is_redeclared(graph) or graph.name != source.proto.name:
+    if graph.revision or is_redeclared(graph) or graph.name != decode_text(source.proto.name):
         return False
     if any(map(has_edited_metadata, (*(value.node for value in graph.inputs), *graph.nodes))):
         return False
@@ -339,7 +339,7 @@ class _GraphWriter:
         source = graph.source if isinstance(graph.source, GraphSource) else None
         if source is not None:
             _copy_other_fields(source.proto, proto)
-        if source is None or graph.name != source.proto.name:
+        if source is None or graph.name != decode_text(source.proto.name):
             proto.name = graph.name or "graph"
         names, taken_names = _name_values(graph, outer_names, visible_names)
         # If the main graph was built in code, a subgraph from a file may be given other types than the file declared.

@@ -28,6 +28,7 @@ from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import AttributeKind, Graph, Node, Op, Value
 from opgraph.graph.attributes import collect_attributes
 from opgraph.graph.editing.rewriting import InheritedSources
+from opgraph.graph.names import name_of
 from opgraph.graph.op import STANDARD_DOMAIN
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, ValueType
@@ -333,5 +334,6 @@ def _inherit_doc_string(proto: NodeProto, inherited: InheritedSources) -> None:
 
 def _write_name_and_outputs(proto: NodeProto, node: Node, outputs: list[str]) -> None:
     proto.output.extend(outputs)
-    if node.name or proto.name:  # Setting an empty name would add a field that the source did not have.
-        proto.name = node.name
+    # Setting the name anyway would add an empty field that the source lacked, or alter a name that is not UTF-8.
+    if node.name != proto.name:
+        proto.name = name_of(node)
