@@ -5,9 +5,10 @@ A layer holds its arguments as plain, changeable attributes, and reads them anew
 method and evaluates it, so there is only one implementation for both uses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
+import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -50,9 +51,12 @@ class PoolingLayer(Layer):
 
     def __attrs_post_init__(self) -> None:
         """Refuse an input among the constructor's arguments. The arguments are otherwise checked in each call."""
-        for argument in vars(self).values():
+        for field in attrs.fields(type(self)):  # A subclass may have other attributes, such as weights.
+            argument = getattr(self, field.name, None)
             if self._looks_like_input(argument):
                 raise input_in_constructor_error(self, argument, self._example_arguments, ", ".join(self._input_names))
+            if isinstance(argument, Iterator):  # A generator would be used up by the first call.
+                setattr(self, field.name, tuple(argument))
 
     def _looks_like_input(self, argument: object) -> bool:
         argument = as_operand(argument)

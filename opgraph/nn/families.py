@@ -23,7 +23,7 @@ from opgraph.nn.arguments import (
     pad_attributes,
 )
 from opgraph.nn.base import Outputs, PoolingLayer, alias
-from opgraph.ops.pooling.output_size import is_vector, parse_output_size, vector_length
+from opgraph.ops.pooling.output_size import is_vector, known_dims_of, parse_output_size, vector_length
 from opgraph.types import ElementType
 
 
@@ -194,6 +194,8 @@ class MaxUnPoolBase(SlidingLayer):
         if isinstance(size, tuple):
             length: int | None = len(size)
         elif isinstance(size, Value) and is_vector(size):
+            if len(known_dims_of(size) or ()) > 1:
+                raise InvalidAttributeError(f"output_size must be a vector; found {describe_argument(size)}")
             length = vector_length(size)
             if length is None:  # The op could not tell this from a whole shape, so say that it is none.
                 return size.reshape(rank)

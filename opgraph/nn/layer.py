@@ -1,5 +1,6 @@
 """`Layer`, the base class of the layers in Paddle's style, both the built-in ones and those that users write."""
 
+import reprlib
 import textwrap
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -123,10 +124,15 @@ class Layer:
         """
         if not callable(fn):
             raise wrong_kind_error(fn, "fn", "a function", "layer.apply(print), or layer(x) to compute with the layer")
-        for child in self.children():
-            child.apply(fn)
-        fn(self)
+        self._apply_below(fn, ancestors=())
         return self
+
+    def _apply_below(self, fn: Callable[["Layer"], object], ancestors: tuple["Layer", ...]) -> None:
+        path = (*ancestors, self)
+        for child in self.children():
+            if all(child is not layer for layer in path):  # A layer may keep its parent in an attribute.
+                child._apply_below(fn, path)
+        fn(self)
 
     def train(self) -> Self:
         """Set `training` to True in this layer and its sublayers, and return this layer."""
@@ -150,6 +156,7 @@ class Layer:
         """Return the text that `repr` shows between the parentheses, before the sublayers. It is empty by default."""
         return ""
 
+    @reprlib.recursive_repr()  # A layer may keep its parent in an attribute.
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         children = [f"({name}): {layer!r}" for name, layer in self._layer_attributes()]

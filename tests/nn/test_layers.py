@@ -156,3 +156,30 @@ def test_a_mistake_is_shown_the_right_call(mistake, advice):
     with pytest.raises(og.OpgraphError) as error:
         mistake(og.parameter("x", "float32", ["N", 3, "H", "W"]))
     assert advice in str(error.value)
+
+
+def test_a_subclass_may_store_weights_before_it_calls_the_constructor():
+    class Weighted(nn.MaxPool2D):
+        def __init__(self):
+            self.weight = np.full((1, 3, 1, 1), 2, "f")
+            super().__init__(2)
+
+        def forward(self, x):
+            return super().forward(x) * self.weight
+
+    assert np.array_equal(Weighted()(X), nn.MaxPool2D(2)(X) * 2)
+
+
+def test_an_argument_may_be_a_generator():
+    layer = nn.AdaptiveAvgPool2D(size // 2 for size in X.shape[2:])
+    assert layer(X).shape == layer(X).shape == (2, 3, 3, 3)
+
+
+def test_a_layer_may_refer_to_its_parent():
+    parent = nn.Layer()
+    child = parent.add_sublayer("child", nn.Layer())
+    child.parent = parent
+    visited = []
+    parent.apply(visited.append)
+    assert visited == [child, parent]
+    assert "(parent): ..." in repr(parent)
