@@ -278,3 +278,47 @@ def test_unpooling_is_accepted_at_a_size_that_the_windows_exceed():
     assert run_ort(graph, {"x": image(1, 5, 3, 2)})[0].shape == (1, 5, 3, 2)
     graph.assume({"H": "1..1000", "W": "1..1000"})  # Otherwise the int32 mask might overflow.
     assert og.valid_sizes(graph).accepts({"H": 5, "W": 3}) is True
+
+
+def test_compute_takes_one_size_for_every_axis_and_refuses_a_symbolic_one():
+    data = image(1, 2, 5, 7)
+    assert_same([ops.AdaptiveAvgPool(output_size=3).compute(data)], slow_pool(data, [3, 3])[:1])
+    assert_same([ops.AdaptiveMaxPool(output_size=None).compute(data)], [data])
+    for size in (), [2], [og.dim("H"), 2], og.parameter("size", "int64", [2]):
+        with pytest.raises(og.errors.CallError, match=r"compute\(x, sizes\)"):
+            ops.AdaptiveAvgPool(output_size=size).compute(data)
+
+
+def test_unpooling_refuses_a_matrix_of_sizes():
+    values, mask = nn.MaxPool2D(2, return_mask=True)(parameter())
+    with pytest.raises(InvalidAttributeError, match="must be a vector"):
+        nn.MaxUnPool2D(2, output_size=og.parameter("size", "int64", [2, 1]))(values, mask)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("uint32", 2**29), ("bfloat16", 1)])
+def test_onnx_runtime_runs_a_maximum_in_a_type_that_its_reductions_lack(dtype, scale):
+    x, data = parameter("float32"), image(1, 2, 5, 7) * scale
+    maxima, indices = ops.AdaptiveMaxPool(output_size=[2, 3], with_indices=True)(x.astype(dtype))
+    graph = og.Graph([x], [maxima.astype("float32"), indices])
+    assert_same(run_ort(graph, {"x": data}), slow_pool(data, [2, 3])[1:])
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_an_unpooling_to_a_size_that_is_an_input_can_be_batched(axis, dtype):
+    x, size = og.parameter("x", "float32", [1, 2, "H", "W"]), og.parameter("size", dtype, [2])
+    window = {"kernel": [2, 2], "strides": [2, 2], "axis": axis}
+    unpooled = ops.MaxUnpool(**window)(*ops.MaxPool(**window, with_indices=True)(x), size)
+    graph = og.make_batched(og.Graph([x, size], [unpooled]), shared=["size"])
+    data = image(3, 2, 4, 6)
+    feed = {"x": data, "size": np.array([4, 6], dtype)}
+    expected = [slow_unpool(*slow_pool(data, [2, 3])[1:], [4, 6])]
+    assert_same(list(og.evaluate(graph, feed).values()), expected)
+    assert_same(run_ort(graph, feed), expected)
+
+
+def test_a_printed_cost_says_that_a_pooling_of_unknown_size_is_left_out():
+    x, size = parameter(), og.parameter("size", "int32", [2])
+    report = og.cost(og.Graph([x, size], [ops.AdaptiveAvgPool()(x, size)]))
+    assert str(report).endswith("left out: 1") and "left out} & 1" in report._repr_latex_()
+    assert "left out" not in str(og.cost(og.Graph([x], [ops.AdaptiveAvgPool(output_size=2)(x)])))

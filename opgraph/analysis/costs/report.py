@@ -271,9 +271,14 @@ class Cost:
         }
 
     def __repr__(self) -> str:
-        return "\n".join(f"{label}: {total}" for label, total in self._labeled_totals().items())
+        lines = [f"{label}: {total}" for label, total in self._labeled_totals().items()]
+        if self.unsized:
+            lines.append(f"nodes of unknown size, whose bytes are left out: {len(self.unsized)}")
+        return "\n".join(lines)
 
     def _repr_latex_(self) -> str:
         """Return a table of the totals, which Jupyter shows."""
         rows = [rf"\text{{{label}}} & {format_latex(total)}" for label, total in self._labeled_totals().items()]
+        if self.unsized:
+            rows.append(rf"\text{{nodes of unknown size, whose bytes are left out}} & {len(self.unsized)}")
         return r"$$\begin{array}{ll}" + r" \\ ".join(rows) + r"\end{array}$$"

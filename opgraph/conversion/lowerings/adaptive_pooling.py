@@ -18,9 +18,16 @@ from opgraph.ops.pooling.adaptive import KEEP_SIZE, AdaptivePool
 from opgraph.ops.pooling.output_size import vector_length
 from opgraph.types import ElementType
 
-# ONNX Runtime has global poolings only for the first types, and lacks ArgMax or ReduceMax for the second.
+# ONNX Runtime has global poolings only for these types.
 _GLOBAL_POOL_DTYPES = (ElementType.FLOAT16, ElementType.FLOAT32)
-_DTYPES_WITHOUT_MAXIMUM = (ElementType.BOOL, ElementType.INT16, ElementType.UINT16)
+# It lacks ArgMax or ReduceMax for these, which each map to a type that holds all their values.
+_DTYPES_FOR_MAXIMUM = {
+    ElementType.BOOL: ElementType.INT32,
+    ElementType.INT16: ElementType.INT32,
+    ElementType.UINT16: ElementType.INT32,
+    ElementType.UINT32: ElementType.FLOAT64,
+    ElementType.BFLOAT16: ElementType.FLOAT32,
+}
 
 
 @COMMON_LOWERINGS.register(AdaptivePool)
@@ -55,7 +62,7 @@ def adaptive_pool_by_gathering(op: AdaptivePool, x: Value, output_size: Value | 
         if x.dtype.is_float:
             return cast_to(_means(upcast_floats(x), bins, len(sizes.dims)), x.dtype)
         return cast_to(ops.Round()(_means(cast_to(x, ElementType.FLOAT64), bins, len(sizes.dims))), x.dtype)
-    maxima = cast_to(x, ElementType.INT32) if x.dtype in _DTYPES_WITHOUT_MAXIMUM else x
+    maxima = cast_to(x, _DTYPES_FOR_MAXIMUM.get(x.dtype, x.dtype))
     if index_dtype is not None:
         maxima, indices = _maxima_with_indices(maxima, bins, sizes)
         return cast_to(maxima, x.dtype), cast_to(indices, index_dtype)

@@ -186,9 +186,19 @@ class AdaptivePool(Op):
         dims = _input_dims(ctx, x, len(self.output_size))
         return _pooled_type(ctx, x, dims, self.output_sizes(dims[2:]))
 
+    def _fixed_bin_counts(self, sizes: Sequence[int]) -> list[int]:
+        """Return the numbers of bins that the attribute gives. An op that no node holds may have it in any form."""
+        size: object = self.output_size
+        op = self.evolve(output_size=[size] * len(sizes)) if isinstance(size, int) else self
+        if not op._has_plain_size() or len(op.output_size) != len(sizes):
+            expected = f"a number for each of the {len(sizes)} spatial axes, found output_size={size}"
+            raise CallError(f"{self.name}.compute needs {expected}; pass the sizes, as in op.compute(x, sizes)")
+        op.validate()
+        return op.output_sizes(sizes)
+
     def _bins(self, x: Array, output_size: Array | None) -> list[Taps]:
         """Return the start and the length of every bin, for each spatial axis."""
-        bin_counts = self.output_sizes(x.shape[2:]) if output_size is None else output_size.tolist()
+        bin_counts = self._fixed_bin_counts(x.shape[2:]) if output_size is None else output_size.tolist()
         bins = []
         for size, bin_count in zip(x.shape[2:], bin_counts, strict=True):
             scaled_edges = np.arange(bin_count + 1) * size  # These are `bin_count` times the true, fractional edges.

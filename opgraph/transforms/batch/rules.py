@@ -15,11 +15,11 @@ from collections.abc import Callable, Sequence
 from opgraph import ops
 from opgraph.conversion.lowerings.common import Outputs
 from opgraph.dims import Dim
-from opgraph.dims.expr import ONE, as_dim, product
+from opgraph.dims.expr import ONE, product
 from opgraph.graph import Op, Value, constant
 from opgraph.graph.op_table import OpTable
 from opgraph.graph.value import as_values
-from opgraph.ops.building.helpers import arange, cast_to, size_of, unsqueeze_to_axis
+from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, unsqueeze_to_axis
 from opgraph.ops.numerical.products import parse_einsum
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.numerical.softmax import SoftmaxLike
@@ -65,7 +65,7 @@ def _split_samples(x: Value, batch_size: Dim, length: Dim) -> Value:
     return reshape_to(x, [batch_size, length, *x.tensor_type.dims[1:]])
 
 
-def _sample_offsets(indices: Value, length: Dim) -> Value:
+def _sample_offsets(indices: Value, length: Dim | Value) -> Value:
     """Return where each sample begins if all have this length and lie end to end.
 
     The result can be added to `indices`, which must have the batch in front.
@@ -255,26 +255,20 @@ def _max_unpool(
     """Unpool all samples at once. Indices that count from axis 0 are offset to their own sample's output."""
     if not isinstance(x, Batched) or isinstance(shape, Batched):
         return None
-    spatial_dims = op.output_sizes(x.sample_dims[2:]) if shape is None else _dims_in_shape(shape)[2:]
-    if len(spatial_dims) != len(op.kernel):
-        return None
     image_count, channels = x.sample_dims[:2]
+    data = _concatenate_samples(x)
+    if shape is None:
+        shape_inputs = []
+        sample_size: Dim | Value = product([image_count, channels, *op.output_sizes(x.sample_dims[2:])])
+    else:  # The sizes are read from the tensor, because they have no formula if the model is fed them.
+        sizes = cast_to(shape, ElementType.INT64)
+        shape_inputs = [ops.Concat(axis=0)(stack_sizes([size_of(data, 0)]), sizes[1:])]
+        sample_size = ops.ReduceProd(keepdims=False)(sizes)
     _, positions = _all_batch_first([x, indices])
     if op.axis == 0:
-        positions = positions + _sample_offsets(positions, product([image_count, channels, *spatial_dims]))
-    data = _concatenate_samples(x)
-    inputs: list[Value | list[Dim]] = [data, reshape_to(positions, data.tensor_type.dims)]
-    if shape is not None:
-        inputs.append([x.batch_size * image_count, channels, *spatial_dims])
-    return _split_samples(op(*inputs), x.batch_size, image_count)
-
-
-def _dims_in_shape(shape: Value) -> list[Dim]:
-    """Return the elements of a shape tensor, or an empty list unless a formula is known for each."""
-    elements = shape.tensor_type.elements or ()
-    if any(element is None for element in elements):
-        return []
-    return [as_dim(element) for element in elements]
+        positions = positions + _sample_offsets(positions, sample_size)
+    unpooled = op(data, reshape_to(positions, data.tensor_type.dims), *shape_inputs)
+    return _split_samples(unpooled, x.batch_size, image_count)
 
 
 @BATCHING_RULES.register(ops.RoiAlign)
