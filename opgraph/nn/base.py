@@ -51,7 +51,8 @@ class PoolingLayer(Layer):
 
     def __attrs_post_init__(self) -> None:
         """Refuse an input among the constructor's arguments. The arguments are otherwise checked in each call."""
-        for field in attrs.fields(type(self)):  # A subclass may have other attributes, such as weights.
+        # Only the fields are arguments. A subclass may have other attributes, such as weights.
+        for field in attrs.fields(type(self)):  # type: ignore[arg-type]
             argument = getattr(self, field.name, None)
             if self._looks_like_input(argument):
                 raise input_in_constructor_error(self, argument, self._example_arguments, ", ".join(self._input_names))
