@@ -25,6 +25,15 @@ def range_of_scalars(op: ops.Range, *inputs: Value) -> Value | None:
 
 
 @COMMON_LOWERINGS.register(ops.Range)
+def range_in_stash_type(op: ops.Range, *inputs: Value) -> Value | None:
+    """Compute a range of narrow floats in `stash_type`, and drop that attribute from one of another type."""
+    dtype = inputs[0].dtype
+    if dtype.is_float and dtype.bits < 32:
+        return cast_to(ops.Range()(*(cast_to(x, op.stash_type) for x in inputs)), dtype)
+    return None if op.stash_type is ElementType.FLOAT32 else ops.Range()(*inputs)
+
+
+@COMMON_LOWERINGS.register(ops.Range)
 def range_from_nonzero(op: ops.Range, *inputs: Value) -> Value:
     """Replace Range with `[0, 1, ..., count - 1] * delta + start`, where `count` is `ceil((limit - start) / delta)`.
 

@@ -24,13 +24,14 @@ from opgraph.dims.expr import as_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio, exact_ratio
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
+from opgraph.ops.common.arrays import align_to_axis, cast_like
+from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import require_scalar, require_shape
 from opgraph.ops.common.value_ranges import InputBounds, value_range_of, with_fill_value, with_value_range
 from opgraph.ops.elementwise.base import as_ratio
 from opgraph.ops.tensors.rearranging import Expand
 from opgraph.types import Array, ElementType, Tensor, TensorType
-from opgraph.types.element_type import BOOLS, INTEGERS, NUMBERS
+from opgraph.types.element_type import BOOLS, INTEGERS, NUMBERS, element_type_from_numpy
 from opgraph.types.value_types import ValueRange, tensor_type
 
 
@@ -78,8 +79,8 @@ class Range(Op):
     """Makes the vector of the numbers from `start` up to, but not including, `limit`, in steps of `delta`.
 
     Attributes:
-        stash_type: ONNX's attribute for the precision in which narrow floats are computed. It is kept for saving; the
-            kernel here always computes them in float32.
+        stash_type: The type in which a range of float16 or bfloat16 is computed: float32 or float64. It has no effect
+            on other types.
 
     Example:
         >>> x = og.parameter("x", "float32", ["N"])
@@ -92,14 +93,22 @@ class Range(Op):
     data_inputs = slice(None)  # A step that may be 0 needs no doubt, because it leaves the size unknown.
     stash_type: ElementType = ElementType.FLOAT32
 
+    def _working_dtype(self, dtype: ElementType) -> ElementType:
+        """Return the type in which a range of this type is computed."""
+        if not dtype.is_float or dtype.bits >= 32:
+            return dtype
+        check_choice(self, "stash_type", "float32", "float64")
+        return self.stash_type
+
     def infer(self, ctx: Context, start: TensorType, limit: TensorType, delta: TensorType) -> TensorType:
         dtype = ctx.same_dtype(start, limit, delta)
+        working_dtype = self._working_dtype(dtype)
         for x in start, limit, delta:
             require_scalar(ctx, x, "each input")
         elements = [_only_element(x) for x in (start, limit, delta)]
         ctx.require(elements[2] != 0, "delta must not be 0")
         if dtype.is_float and all(type(element) is float and math.isfinite(element) for element in elements):
-            return tensor_type(dtype, [_float_range_length(ctx, elements, dtype)])
+            return tensor_type(dtype, [_float_range_length(ctx, elements, working_dtype)])
 
         first, end, step = [_as_whole_number(element, dtype) for element in elements]
         if first is None or end is None or step is None:
@@ -115,15 +124,19 @@ class Range(Op):
         return with_value_range(tensor_type(dtype, [length]), value_range if dtype.is_integer else None)
 
     def compute(self, start: Array, limit: Array, delta: Array) -> Array:
-        first, end, step = (widen_floats(x).reshape(()) for x in (start, limit, delta))
+        dtype = self._working_dtype(element_type_from_numpy(start.dtype))
+        first, end, step = (x.astype(dtype.numpy).reshape(()) for x in (start, limit, delta))
         length = _range_length(first.item(), end.item(), step.item())
         return cast_like(first + np.arange(length, dtype=first.dtype) * step, start)
 
     def can_fold(self, start: Tensor, limit: Tensor, delta: Tensor) -> bool:
         """Refuse floats unless the start and the step are simple fractions that a float holds exactly.
 
-        ONNX Runtime adds the step again and again, where the spec multiplies it. The two may round differently.
+        ONNX Runtime adds the step again and again, where the spec multiplies it. The two may round differently. It
+        also rounds twice, through float32, on the way from a `stash_type` of float64 to a narrow float.
         """
+        if start.dtype is not ElementType.FLOAT64 and self._working_dtype(start.dtype) is ElementType.FLOAT64:
+            return False
         return not start.dtype.is_float or all(exact_ratio(float(x.read().item())) for x in (start, delta))
 
     def propagate_data(self, ctx: Context, *inputs: TensorType) -> Array | None:
