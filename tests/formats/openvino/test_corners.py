@@ -207,3 +207,25 @@ def test_a_resize_that_becomes_gathers_picks_the_same_neighbors(coordinates, rou
     for old, new in itertools.product(range(1, 15), repeat=2):
         feed = {"x": np.arange(old * 3, dtype=f32).reshape(old, 3), "like": np.zeros((new, 7), f32)}
         assert np.array_equal(compiled(feed)[0], session.run(None, feed)[0]), (old, new)
+
+
+@pytest.mark.parametrize(
+    ("global_seed", "op_seed", "alignment"),
+    [(1, 5, "tensorflow"), (1, 5, "pytorch"), (150, 0, "tensorflow"), (1, 2**40 + 1, "tensorflow")],
+)
+def test_random_uniform_keeps_its_seeds(global_seed, op_seed, alignment, tmp_path):
+    attributes = {"output_type": "f32", "global_seed": global_seed, "op_seed": op_seed, "alignment": alignment}
+    shape = o.parameter([2], np.int64, name="x")
+    path = save_layer(lambda x: layer("RandomUniform", 8, x, f32(-2), f32(5), **attributes), shape, tmp_path)
+    graph, feed = og.load(path), {"x": np.int64([2, 3])}
+    og.save(graph, tmp_path / "b.xml")
+    assert_same(run_openvino(tmp_path / "b.xml", feed), run_openvino(path, feed))
+    assert_same(run_ort(graph, feed), run_ort(graph, feed))
+    assert np.array_equal(*(next(iter(og.evaluate(graph, feed).values())) for _ in range(2)))
+
+
+def test_random_uniform_without_seeds_gets_none(tmp_path):
+    attributes = {"output_type": "f32", "global_seed": 0, "op_seed": 0}
+    shape = o.parameter([2], np.int64, name="x")
+    graph = og.load(save_layer(lambda x: layer("RandomUniform", 8, x, f32(0), f32(1), **attributes), shape, tmp_path))
+    assert [node.op.seed for node in graph.nodes if node.op.is_a(ops.RandomUniformLike)] == [None]

@@ -6,6 +6,7 @@ that raises `openvino_has_no` leaves the node to a lowering, which rewrites it i
 """
 
 import math
+import zlib
 
 from opgraph import ops
 from opgraph.formats.openvino.layers.direct import export_directly
@@ -326,25 +327,75 @@ def _export_gelu(op: ops.Gelu, x: Value) -> LayerSpec:
 # Random numbers.
 
 
+_ONNX_SEED_COUNT = 2**24  # ONNX's seed is a float32, which holds the integers below this exactly.
+_GLOBAL_SEED = 1  # An op with ONNX's single seed is written with this `global_seed`.
+
+
+class RandomUniformWithTwoSeeds(ops.RandomUniformLike):
+    """OpenVINO's RandomUniform, with seeds that ONNX's single `seed` cannot hold.
+
+    They are kept so that OpenVINO draws the same numbers from a saved IR. ONNX and the kernel use `seed`, which is
+    derived from them, and which takes their place if it is changed.
+
+    Attributes:
+        global_seed: The layer's first seed.
+        op_seed: Its second.
+        alignment: The framework whose generator OpenVINO imitates.
+    """
+
+    global_seed: int = 0
+    op_seed: int = 0
+    alignment: str = "tensorflow"
+
+    @property
+    def name(self) -> str:
+        return "RandomUniformLike"
+
+    def decompose(self, x: Value) -> Value:
+        return ops.RandomUniformLike(seed=self.seed, dtype=self.dtype, low=self.low, high=self.high)(x)
+
+
+def _combine_seeds(global_seed: int, op_seed: int) -> int:
+    """Return one seed for ONNX that depends on both of OpenVINO's."""
+    return zlib.crc32(f"{global_seed} {op_seed}".encode()) % _ONNX_SEED_COUNT
+
+
 @register_importer("RandomUniform")
 def _import_random_uniform(layer: ParsedLayer) -> Outputs:
-    """The layer takes the shape and the range as inputs, so draws from [0, 1) are scaled. Its seeds are not kept."""
+    """The layer takes the shape and the range as inputs, so draws from [0, 1) are scaled."""
     dtype = ElementType(layer.attribute("output_type"))
     require_supported(dtype.is_float)
     low, high = layer.scalar_input(1), layer.scalar_input(2)
     template = apply_op(ops.ConstantOfShape(), layer.int64_vector(0))
-    draws = apply_op(ops.RandomUniformLike(dtype=dtype), template)
+    draws = apply_op(_random_op_for(layer, dtype), template)
     width = apply_op(ops.Sub(), high, low)
     return apply_op(ops.Add(), apply_op(ops.Mul(), draws, width), low)
 
 
-@register_exporter(ops.RandomUniformLike)
+def _random_op_for(layer: ParsedLayer, dtype: ElementType) -> Op:
+    """Return an op that draws from [0, 1), and that is written back with the layer's seeds."""
+    global_seed, op_seed = (layer.attribute(name, "int", default=0) for name in ("global_seed", "op_seed"))
+    alignment = layer.attribute("alignment", default="tensorflow")
+    if global_seed == op_seed == 0:  # Each run then gives other numbers.
+        return ops.RandomUniformLike(dtype=dtype)
+    if global_seed == _GLOBAL_SEED and 0 <= op_seed < _ONNX_SEED_COUNT and alignment == "tensorflow":
+        return ops.RandomUniformLike(dtype=dtype, seed=op_seed)
+    seed = _combine_seeds(global_seed, op_seed)
+    return RandomUniformWithTwoSeeds(
+        dtype=dtype, seed=seed, global_seed=global_seed, op_seed=op_seed, alignment=alignment
+    )
+
+
+@register_exporter(ops.RandomUniformLike, RandomUniformWithTwoSeeds)
 def _export_random_uniform(op: ops.RandomUniformLike, x: Value) -> LayerSpec:
     """The shape and the range become inputs. OpenVINO has two seeds, and is not repeatable if both are 0."""
     dtype = op.dtype or x.dtype
-    if op.seed is None:
-        attributes = {"output_type": dtype, "global_seed": 0, "op_seed": 0}
+    seeds: dict[str, object]
+    if isinstance(op, RandomUniformWithTwoSeeds) and op.seed == _combine_seeds(op.global_seed, op.op_seed):
+        seeds = {"global_seed": op.global_seed, "op_seed": op.op_seed, "alignment": op.alignment}
+    elif op.seed is None:
+        seeds = {"global_seed": 0, "op_seed": 0}
     else:
-        attributes = {"output_type": dtype, "global_seed": 1, "op_seed": int(op.seed) % 2**32}
+        seeds = {"global_seed": _GLOBAL_SEED, "op_seed": int(op.seed) % 2**32}
     low, high = constant(op.low, dtype), constant(op.high, dtype)
-    return LayerSpec("RandomUniform", 8, [ops.Shape()(x), low, high], attributes)
+    return LayerSpec("RandomUniform", 8, [ops.Shape()(x), low, high], {"output_type": dtype, **seeds})
