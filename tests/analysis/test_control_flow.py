@@ -133,3 +133,26 @@ def test_the_commands_report_on_branches_and_loops(tmp_path, monkeypatch, capsys
     assert run("cost loop.onnx --value trips=3 --set S=2 --json")["macs"] == 3 * 32
     (name,) = og.cost(og.load("loop.onnx")).data_symbols
     assert run(f"cost loop.onnx --set {name}=3 --set S=2 --json")["macs"] == 3 * 32
+
+
+@pytest.mark.parametrize(("shape", "axis"), [([5, 0], 0), ([0, 5], -1), ([5, 3], 0)])
+def test_a_scan_runs_once_for_each_slice_even_if_that_is_empty(shape, axis):
+    text = f"""(float{shape} x) => (float count) <float zero = {{0}}, float one = {{1}}> {{
+        count = Scan<num_scan_inputs=1, scan_input_axes=[{axis}], body=body (float old, float[?] item) => (float new) {{
+            new = Add(old, one)
+        }}>(zero, x)
+    }}"""
+    model = parse(text)
+    node = og.load(model).outputs[0].node
+    (count,) = run_ort(model, {"x": np.zeros(shape, "f")})
+    assert node.op.max_trip_count([value.type for value in node.inputs]) == count == 5
+
+
+def test_a_batched_scan_runs_once_for_each_slice_of_each_sample():
+    text = """(float[2, 1] zero, float[2, 5, 0] x) => (float[2, 1] count) {
+        count = Scan<num_scan_inputs=1, body=body (float[1] old, float[0] item) => (float[1] new) {
+            new = Neg(old)
+        }>(, zero, x)
+    }"""
+    node = og.load(parse(text, opset=8)).outputs[0].node
+    assert node.op.max_trip_count([None, *(value.type for value in node.inputs[1:])]) == 10

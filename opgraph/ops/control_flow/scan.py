@@ -137,11 +137,9 @@ class Scan(Op):
         return inputs[:state_count], inputs[state_count:own_count], inputs[own_count:]
 
     def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
-        """Bound the trips by the number of elements of the last scanned input, whichever of its axes is scanned."""
-        if inputs[-1] is None:
-            return math.inf
-        scanned = inner_tensor_type(inputs[-1])
-        return math.inf if scanned.known_dims is None else scanned.size.upper
+        """Bound the trips by the length of the scanned axes. The body runs even if the slices are empty."""
+        _, scanned, _ = self._split_inputs(inputs)
+        return min(_max_slice_count(x, [axis]) for x, axis in zip(scanned, _extend_with_zeros(self.scan_input_axes)))
 
 
 class BatchedScan(Scan):
@@ -175,10 +173,23 @@ class BatchedScan(Scan):
         outputs_by_sample = [Scan.compute(self, *sample, *captured) for sample in zip(*batched)]
         return tuple(map(np.stack, zip(*outputs_by_sample)))
 
+    def max_trip_count(self, inputs: Sequence[ValueType | None]) -> float:
+        """Bound the trips of all the samples together. Axis 0 is the batch, and axis 1 is scanned."""
+        _, scanned, _ = self._split_inputs(inputs[1:])
+        return min(_max_slice_count(x, [0, 1]) for x in scanned)
+
     def _split_batched(self, inputs: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]]:
         """Split the inputs after the lengths into those with a batch axis and the values that the body captures."""
         end = 1 + len(self.body.inputs)
         return inputs[1:end], inputs[end:]
+
+
+def _max_slice_count(x: ValueType | None, axes: Sequence[int]) -> float:
+    """Return how many slices a tensor has along these axes at most, which is infinite if its type does not tell."""
+    dims = None if x is None else inner_tensor_type(x).known_dims
+    if dims is None or not all(-len(dims) <= axis < len(dims) for axis in axes):
+        return math.inf
+    return product([dims[axis] for axis in axes]).upper
 
 
 def _extend_with_zeros(values: tuple[int, ...]) -> Iterator[int]:
