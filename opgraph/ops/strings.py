@@ -1,8 +1,8 @@
 """Ops on strings and tokens.
 
-Their shape rules come from the `onnx` package; see `onnx_defined`. Their kernels are written here, because those of
-`onnx` differ from ONNX Runtime's. Where the result may still depend on the runtime or on the machine, `can_fold` keeps
-constant folding from putting it into a model. A tensor of strings is a numpy array of objects.
+Most of their shape rules come from the `onnx` package; see `onnx_defined`. Their kernels are written here, because
+those of `onnx` differ from ONNX Runtime's. Where the result may still depend on the runtime or on the machine,
+`can_fold` keeps constant folding from putting it into a model. A tensor of strings is a numpy array of objects.
 """
 
 import re
@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.errors import EvaluationError, InvalidAttributeError
+from opgraph.errors import EvaluationError, InvalidAttributeError, ShapeError
 from opgraph.graph import Context
+from opgraph.ops.common.checks import expect_nonempty
 from opgraph.ops.onnx_defined import OnnxDefined, UnaryOnnxDefined
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
@@ -90,6 +91,17 @@ class StringNormalizer(UnaryOnnxDefined):
     is_case_sensitive: bool = False
     locale: str | None = None
     stopwords: tuple[str, ...] | None = None
+
+    def infer(self, ctx: Context, x: TensorType) -> list[ValueType]:
+        """Infer the shape here, since `onnx` refuses a symbolic first dim even though it may be 1."""
+        if x.known_dims is None:
+            return [x.like(None)]
+        if x.rank not in (1, 2):
+            raise ShapeError(f"the input must have the shape [C] or [1, C], found rank {x.rank}")
+        rows = [ctx.same(size, 1, "the first size of a matrix of strings and 1") for size in x.dims[:-1]]
+        expect_nonempty(ctx, x.dims[-1:], "the input")
+        length = ctx.maximum(x.dims[-1], 1)
+        return [x.like([*rows, ctx.data_size("strings", upper=length, lower=1) if self.stopwords else length])]
 
     def compute(self, x: Array) -> tuple[Array]:  # type: ignore[override]
         if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,)):

@@ -69,3 +69,24 @@ def test_an_op_of_the_reference_evaluator_is_not_folded():
     graph = og.load(parse(text, domains=', "ai.onnx.preview.training": 1'))
     og.fold_constants(graph)
     assert op_names(graph) == ["Adagrad"]
+
+
+@pytest.mark.parametrize("rows", ["N", None])
+@pytest.mark.parametrize("stopwords", [None, ["a"]])
+def test_a_matrix_of_strings_may_have_a_dynamic_first_dim_that_is_one(rows, stopwords):
+    x = og.parameter("x", "string", [rows, "C"])
+    graph = og.Graph([x], [ops.StringNormalizer(stopwords=stopwords, locale="C")(x)])
+    expected = [np.array([[text for text in TEXTS if text not in (stopwords or ())]], object)]
+    assert graph.outputs[0].shape[0] == 1
+    assert_equal(og.evaluate(graph, {"x": TEXTS[None]}).values(), expected)
+    assert_equal(run_ort(graph, {"x": TEXTS[None]}), expected)
+    with pytest.raises(og.OpgraphError):
+        og.evaluate(graph, {"x": TEXTS.reshape(2, 3)})
+    with pytest.raises(Exception, match="Squeeze"):
+        run_ort(graph, {"x": TEXTS.reshape(2, 3)})
+
+
+@pytest.mark.parametrize("shape", [[], [2, "C"], [1, 1, "C"]])
+def test_string_normalizer_refuses_other_shapes(shape):
+    with pytest.raises(og.errors.ShapeError, match="StringNormalizer"):
+        ops.StringNormalizer()(og.parameter("x", "string", shape))

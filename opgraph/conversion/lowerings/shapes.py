@@ -181,3 +181,11 @@ def dft_in_other_form(op: ops.DFT, x: Value, length: Value | None = None, axis: 
         return None
     dft = FixedAxisDFT(inverse=op.inverse, onesided=op.onesided, axis=known_axis[0] % len(x.shape))
     return dft(x) if length is None else dft(x, length)
+
+
+@COMMON_LOWERINGS.register(ops.StringNormalizer)
+def normalize_strings_as_vector(op: ops.StringNormalizer, x: Value) -> Value | None:
+    """Apply a StringNormalizer to the only row of a matrix. The Squeeze fails, as the op does, if there are more."""
+    if x.shape.rank != 2:
+        return None
+    return ops.Unsqueeze()(op(ops.Squeeze()(x, [0])), [0])

@@ -143,6 +143,15 @@ class _RangeAdapter(Adapter):
         return None
 
 
+@adapts(ops.StringNormalizer)
+class _StringNormalizerAdapter(Adapter):
+    """`onnx` and ONNX Runtime refuse to load a model unless a matrix of strings is declared to have one row."""
+
+    def why_illegal(self, op: Op, node: Node, opset: int) -> str | None:
+        dims = node.inputs[0].tensor_type.known_dims or ()  # Unlike `shape`, this is not narrowed by the node itself.
+        return "its input must be declared to have one row" if len(dims) == 2 and dims[0].value != 1 else None
+
+
 # Ops whose scalar inputs were float32 attributes
 
 
