@@ -20,7 +20,7 @@ from opgraph.comparison.results import Comparison
 from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
 from opgraph.comparison.seeding import with_matching_seeds
 from opgraph.dims import Condition
-from opgraph.dims.conditions import all_of, declared_condition
+from opgraph.dims.conditions import all_of, conjuncts, declared_condition
 from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_by_input, check_graph
@@ -173,7 +173,9 @@ def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
                 fixed_size = fixed_sizes.setdefault(name, int(y_dim))
                 if fixed_size != y_dim:
                     return None  # One symbol would need two different sizes.
-    assumed_by_second = [*b.assumed, *map(declared_condition, input_symbols(b).values())]
+    paired_symbols = {name for y_dim, _ in axes for name in y_dim.symbols}
+    stated = all_of([*b.assumed, *map(declared_condition, input_symbols(b).values())])
+    assumed_by_second = [part for part in conjuncts(stated) if part.symbols <= paired_symbols]
     try:
         conditions = _unproved(a, follow_axes(assumed_by_second, axes))
         if fixed_sizes or conditions:

@@ -25,7 +25,7 @@ The modules, each of which imports only from those listed before it:
 - `prover` and `periodicity`: reasoning from bounds, and from remainders.
 - `facts`: `Facts`, a set of conditions taken as true, which uses all of the above to decide other conditions.
 - `simplify`: shorter dims and conditions, found case by case.
-- `fixed_point`: solving many conditions together.
+- `fixed_point` and `elimination`: solving many conditions together, and removing a symbol from them.
 - `from_sympy` and `parser`: dims from sympy expressions, including torch's, and from text.
 - `bounds` and `narrowed`: the bounds of a size under some facts, and the dims that report them.
 - `magnitude`, `ratio` and `codegen`: how large a dim can get, sizes that pass through floats, and dims as Python or C.

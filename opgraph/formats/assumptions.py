@@ -6,12 +6,12 @@ in the file's metadata, such as `{"bounds": {"N": [1, 8], "H": [32, null]}, "con
 
 from collections.abc import Mapping
 
-from opgraph.dims import Dim, condition, equal, symbol
+from opgraph.dims import Dim, condition, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import FALSE
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.graph import Graph
-from opgraph.graph.assumed import are_contradictory, set_assumed
+from opgraph.graph.assumed import are_contradictory, parity_conditions, set_assumed
 from opgraph.graph.editing.interface import input_symbols, restore_bounds
 
 
@@ -23,13 +23,11 @@ def describe_assumptions(graph: Graph, with_bounds: bool) -> dict[str, object]:
         with_bounds: Whether to include the bounds of the symbols, which a format may hold in another place.
     """
     bounds = {}
-    conditions = list(graph.assumed)
+    conditions = [*graph.assumed, *parity_conditions(input_symbols(graph).values())]
     for name, variable in input_symbols(graph).items():
         lower, upper = int(max(variable.lower, 0)), None if variable.upper == INF else int(variable.upper)
         if with_bounds and (lower, upper) != (0, None):
             bounds[name] = [lower, upper]
-        if variable.parity is not None:
-            conditions.append(equal(symbol(name) % 2, variable.parity))
     record = {"bounds": bounds, "conditions": list(dict.fromkeys(map(str, conditions)))}
     return {key: entry for key, entry in record.items() if entry}
 

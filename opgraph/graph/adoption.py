@@ -21,6 +21,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from opgraph.dims import Condition
 from opgraph.errors import GraphError, OpgraphError
 from opgraph.graph.assumed import inherited_conditions, set_assumed
 from opgraph.graph.editing import primitives
@@ -147,6 +148,8 @@ class AdoptionPlan:
     """The nodes to adopt or copy, producers first."""
     added: list[Node]
     """The adopted nodes and the copies that `apply` has put into the graph."""
+    assumed: Sequence[Condition] = ()
+    """In the plan for an edit, the conditions on sizes that come with the nodes."""
 
     def __init__(
         self,
@@ -289,7 +292,6 @@ def build_graph(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value],
 
     plan = AdoptionPlan(outputs, lookup, None)
     inherit_fields(graph, inputs, plan.nodes, outputs)  # This settles the opset, with whose ops sizes are computed.
-    assumed = inherited_conditions(inputs, plan.nodes)
     plan.compute_sizes(SizeSources(graph.opsets.get("", 1), boundary, lambda: nodes_downstream(boundary)))
     for node in plan.nodes:
         if type(node._op) is Parameter:
@@ -297,14 +299,15 @@ def build_graph(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value],
     check_unique_names("inputs", inputs)
     check_unique_names("outputs", outputs)
     # This raises if two inputs give a symbol contradictory bounds.
-    unify_symbols({value: parameter_op(value).type for value in (*inputs, *placeholders.values())})
+    input_types = unify_symbols({value: parameter_op(value).type for value in (*inputs, *placeholders.values())})
+    assumed = inherited_conditions(input_types, plan.nodes)
 
     own_inputs = {value: adoptable_parameter(value) for value in dict.fromkeys(inputs)}
     graph._inputs = tuple(own_inputs[value] for value in inputs)
     graph._placeholders, graph._captured = tuple(placeholders.values()), list(placeholders)
     leaf_nodes = [value.node for value in (*own_inputs.values(), *placeholders.values())]
     _finish_graph(graph, plan.apply(graph, own_inputs | placeholders, leaf_nodes))
-    set_assumed(graph, [*assumed, *graph.assumed])  # Any that it has by now come from the models that it calls.
+    set_assumed(graph, assumed)
 
 
 def assemble_graph(

@@ -11,13 +11,15 @@ The last two return *detached* nodes, which belong to no graph until one is buil
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Condition, Dim, divisible, equal, interval, prove
 from opgraph.dims.atoms import Origin, Symbol
+from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError
 from opgraph.graph.adoption import assemble_graph, copy_node
-from opgraph.graph.assumed import conditions_of_call
+from opgraph.graph.assumed import conditions_of_call, named_symbols, paired_dims, parity_conditions
 from opgraph.graph.editing.primitives import with_nested_nodes
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inheritance import CallRecord, ModelFields, OriginalName
@@ -154,8 +156,8 @@ def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, o
     Each copy gets a `CallRecord`, from which the graph that adopts it takes its names and the called model's fields.
     """
     given = _bind_arguments(graph, positional, named)
-    copies, assumed = _copy_onto(graph, given)
-    record = CallRecord(ModelFields.of(graph), assumed=assumed)
+    copies = _copy_onto(graph, given)
+    record = CallRecord(ModelFields.of(graph), assumed=_assumed_of_arguments(graph, copies))
     for graph_input in graph.inputs:
         argument = copies[graph_input]
         if graph_input not in given:  # The argument is a new constant that holds the default.
@@ -173,7 +175,7 @@ def call_graph(graph: Graph, positional: Sequence[object], named: Mapping[str, o
 def inline_graph(graph: Graph, *arguments: object) -> list[Value]:
     """Do as calling a graph does, for code that expands a node into its body: the copies inherit no names or fields."""
     try:
-        copies, _ = _copy_onto(graph, _bind_arguments(graph, arguments, {}))
+        copies = _copy_onto(graph, _bind_arguments(graph, arguments, {}))
     except OpgraphError as error:
         raise error.add_location(f"the graph {graph.name!r}") from None
     for original, copy in copies.items():
@@ -186,17 +188,22 @@ def inline_graph(graph: Graph, *arguments: object) -> list[Value]:
     return [copies[value] for value in graph.outputs]
 
 
-def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> tuple[dict[Value, Value], tuple[Condition, ...]]:
-    """Check the arguments of a call, and copy the nodes that the outputs need.
+def _assumed_of_arguments(graph: Graph, copies: Mapping[Value, Value]) -> tuple[Condition, ...]:
+    """Return what a called graph assumes, in terms of the caller's sizes. `copies` has each input's argument."""
+    declared = graph._input_types()
+    conditions = [*graph.assumed, *parity_conditions(named_symbols(declared.values()).values())]
+    if not conditions:
+        return ()
+    axes = [pair for value in declared for pair in paired_dims(declared[value], copies[value].local_type)]
+    return conditions_of_call(conditions, axes, reduce(Facts.merge, (copies[x].facts for x in declared), NO_FACTS))
 
-    Returns:
-        What stands for each value of the graph, and what the graph assumes in terms of the caller's sizes.
-    """
+
+def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> dict[Value, Value]:
+    """Check the arguments of a call, copy the nodes that the outputs need, and return what stands for each value."""
     arguments = {graph_input: _convert_argument(graph_input, given.get(graph_input)) for graph_input in graph.inputs}
     sizes: dict[str, Dim] = {}
     for graph_input, argument in arguments.items():
         _check_argument(graph_input.name, parameter_op(graph_input).type, argument.local_type, sizes)
-    assumed = conditions_of_call(graph, sizes, arguments.values())
     arguments.update(zip(graph.placeholders, graph.captures, strict=True))
 
     needed = set(ancestors(value.node for value in graph.outputs))
@@ -209,7 +216,7 @@ def _copy_onto(graph: Graph, given: Mapping[Value, object]) -> tuple[dict[Value,
         _translate_hints(with_nested_nodes(node), sizes, outputs)
     for node in new_nodes:
         node._inferred()  # As when an op is called, a mistake raises at once.
-    return arguments | copies, assumed
+    return arguments | copies
 
 
 def _bind_arguments(graph: Graph, positional: Sequence[object], named: Mapping[str, object]) -> dict[Value, object]:

@@ -12,10 +12,14 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from opgraph.arguments import check_list
+from opgraph.dims.atoms import Origin
+from opgraph.dims.conditions import Condition, ConditionKind
 from opgraph.dims.expr import Dim, as_dim, interval
 from opgraph.errors import GraphError, UsageError
 from opgraph.graph.adoption import locate
+from opgraph.graph.assumed import conditions_on, parity_conditions
 from opgraph.graph.clone import copy_nodes
+from opgraph.graph.inference.cache import refinement_of
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import Node, parameter, raw_node
@@ -50,6 +54,18 @@ def copy_between(graph: Graph, inputs: Tensors, outputs: Tensors) -> tuple[list[
     parameters = {value: _as_input(value, input_type) for value, input_type in input_types.items()}
     inner_nodes = [node for node in nodes if type(node._op) is not Parameter]
     return list(parameters.values()), copy_nodes(inner_nodes, parameters, ends, outer_values)
+
+
+def conditions_of_part(graph: Graph, part: Graph) -> list[Condition]:
+    """Return what a part has to assume of its inputs' sizes, since the model that it was cut from relies on it."""
+    lost = [variable for name, variable in graph._symbols().items() if name not in part.symbols]
+    equations = []
+    if lost and (graph.assumed or parity_conditions(lost)):
+        # Where the nodes need two sizes to be equal, the part's inputs may show either of them.
+        for relation in refinement_of(graph, hints=False).facts.relations:
+            if relation.kind is ConditionKind.EQ and all(x.origin is Origin.INPUT for x in relation.variables):
+                equations.append(relation)
+    return conditions_on(graph, part.symbols, equations)
 
 
 def _outer_values(graph: Graph) -> dict[Value, Value]:

@@ -540,6 +540,7 @@ class Graph(GraphMarker):
 
         Raises:
             UsageError: If a name is unknown or ambiguous, or the outputs do not need an inner tensor among `inputs`.
+                Also if what is `assumed` cannot be said of the part's inputs.
             GraphError: If an output lies in the body of a loop, and needs an input of that body that is not listed.
 
         Example:
@@ -554,7 +555,7 @@ class Graph(GraphMarker):
         parameters, results = extraction.copy_between(self, inputs, outputs)
         part = type(self)(parameters, results)
         part._set_header(self._header()._replace(saves_shapes=False, redeclared=True, assumed=()))
-        set_assumed(part, self._assumed)
+        set_assumed(part, extraction.conditions_of_part(self, part))
         return part
 
     def clone(self) -> Self:

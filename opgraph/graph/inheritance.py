@@ -16,7 +16,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Condition
-from opgraph.graph.assumed import set_assumed
 from opgraph.graph.names import Namer, name_of
 from opgraph.graph.target import DEFAULT_OPSET
 from opgraph.graph.value import Annotations, Value
@@ -169,10 +168,8 @@ def settle_copies(graph: Graph, copies: Sequence[Node]) -> dict[Value, str]:
     """
     ordered = _by_precedence(copies, graph.outputs)
     originals: dict[Value, OriginalName] = {}
-    assumed: dict[Condition, None] = {}
     for node in ordered:
         assert node._call is not None
-        assumed.update(dict.fromkeys(node._call.assumed))
         for value, original in zip(node.outputs, node._call.names):
             if not value._name:
                 originals[value] = original
@@ -183,8 +180,6 @@ def settle_copies(graph: Graph, copies: Sequence[Node]) -> dict[Value, str]:
             elif argument is not None and argument.source is None:
                 argument.source = of_input
         node._call = ADOPTED
-    if assumed:
-        set_assumed(graph, [*graph.assumed, *assumed])
     _separate_node_names(graph, ordered)
     # The outputs come first, since programs that run the model refer to them by name.
     return _choose_names(graph, {value: originals[value] for value in graph.outputs if value in originals} | originals)

@@ -197,3 +197,149 @@ def test_padding_meets_the_condition_and_batching_keeps_it():
     og.simplify(graph)
     og.accept_any_size(graph)
     assert accepted_heights(graph) == list(range(1, 14))
+
+
+def simplified():
+    """Return a model that cuts axis 0 down to a multiple of 4, after a pass has dropped that step as needless."""
+    x = og.parameter("x", "float32", ["H", "W"])
+    graph = og.Graph([x], [-x[: x.shape[0] // 4 * 4]])
+    graph.assume("H % 4 == 0")
+    og.simplify(graph)
+    assert op_names(graph) == ["Neg"]
+    return graph
+
+
+def accepted(graph, name):
+    sizes = og.valid_sizes(og.load(og.to_onnx(graph)))
+    return [size for size in range(1, 14) if sizes.accepts({name: size}) is not False]
+
+
+def in_branch(model, x):
+    then_branch, else_branch = og.Graph([], [model(x)], captures=[x]), og.Graph([], [x], captures=[x])
+    return ops.If(then_branch=then_branch, else_branch=else_branch)(ops.Greater()(x.sum(), 0))
+
+
+def in_loop(model, x):
+    trip, goes_on = og.parameter("trip", "int64", []), og.parameter("goes_on", "bool", [])
+    state = og.parameter("state", "float32", ["B", "A"])  # These names mean other axes outside.
+    return ops.Loop(body=og.Graph([trip, goes_on, state], [ops.Identity()(goes_on), model(state)]))(3, True, x)
+
+
+def in_branch_of_loop(model, x):
+    return in_loop(lambda state: in_branch(model, state), x)
+
+
+@pytest.mark.parametrize("apply", [in_branch, in_loop, in_branch_of_loop])
+def test_a_call_in_a_subgraph_passes_the_condition_on(apply):
+    x = og.parameter("x", "float32", ["A", "B"])
+    outer = og.Graph([x], [apply(simplified(), x)])
+    assert accepted(outer, "A") == [4, 8, 12] and len(accepted(outer, "B")) == 13
+    og.simplify(outer)
+    swapped = og.parameter("swapped", "float32", ["B", "A"])
+    wrapper = og.Graph([swapped], [outer(swapped)])
+    assert [str(part) for part in wrapper.extract().assumed] == ["B % 4 == 0"]
+    with pytest.raises(ShapeError, match=r"assumes .* % 4 == 0"):
+        anonymous = og.parameter("x", "float32", [None, None])
+        og.Graph([anonymous], [apply(simplified(), anonymous)])
+
+
+def test_an_edit_passes_the_condition_on():
+    def branching():
+        x = og.parameter("x", "float32", ["A", "B"])
+        graph = og.Graph([x], [in_branch(ops.Relu(), x)])
+        return graph, x, graph.outputs[0].node
+
+    graph, x, node = branching()
+    graph.replace(node.op.then_branch.outputs[0], simplified()(x))
+    assert accepted(graph, "A") == [4, 8, 12]
+    graph, x, node = branching()
+    node.op = node.op.evolve(else_branch=og.Graph([], [simplified()(x)], captures=[x]))
+    assert accepted(graph, "A") == [4, 8, 12]
+
+    model = cropping(None)
+    other = og.Graph(model.inputs, [-model.inputs[0]])
+    model.assume("H % 4 == 0")
+    other.add_output(model.outputs[0])
+    assert accepted(other, "H") == [4, 8, 12]
+
+
+def test_models_whose_conditions_contradict_each_other_cannot_be_combined():
+    x = og.parameter("x", "float32", ["N", "A", "W"])
+    with pytest.raises(ShapeError, match="no sizes meet all that the combined models assume"):
+        og.Graph([x], [cropping()(x), cropping("H % 2 == 1")(x)])
+
+
+@pytest.mark.parametrize("height", ["2*K", "K//2", "K + 1"])
+def test_a_condition_follows_an_axis_that_is_a_formula(height):
+    graph, x = simplified(), og.parameter("x", "float32", ["A", "B"])
+    graph.assume({"H": height})
+    assert accepted(og.Graph([x], [graph(x)]), "A") == [4, 8, 12]
+    with pytest.raises(UsageError, match="the model assumes"):
+        graph.reshape({"x": [6, 3]})
+    graph.reshape({"x": ["A", "B"]})
+    assert accepted(graph, "A") == [4, 8, 12]
+
+
+@pytest.mark.parametrize("shape", [["A"], None, ["A", "B", "C"]])
+def test_a_change_of_rank_cannot_drop_a_condition(shape):
+    graph = simplified()
+    with pytest.raises(UsageError, match="assumes H % 4 == 0, which cannot be said of the new shapes"):
+        graph.reshape({"x": shape})
+    assert graph.inputs[0].shape == ["H", "W"]
+
+
+def two_inputs(condition, default=None):
+    x, y = og.parameter("x", "float32", ["H"]), og.parameter("y", "float32", ["W"])
+    y.node.op = y.node.op.evolve(default=default)
+    graph = og.Graph([x, y], [-x, -y])
+    graph.assume(condition)
+    return graph
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["H == 4*W", "H + W <= 9 and W >= 2", "H == W//3 and W % 6 == 1", "H % W == 0 and W >= 1", "H < W <= 7"],
+)
+def test_losing_a_symbol_keeps_what_the_condition_says_of_the_others(condition):
+    holds = og.condition(condition).evaluate
+    expected = [h for h in range(1, 14) if any(holds({"H": h, "W": w}) for w in range(1, 50))]
+    graph = two_inputs(condition)
+    assert accepted(graph.extract(outputs=graph.outputs[0]), "H") == expected
+    assert accepted(og.Graph(graph.inputs[:1], graph.outputs[:1]), "H") == expected
+    graph.remove_output(graph.outputs[1])
+    graph.remove_input("y")
+    assert accepted(graph, "H") == expected
+
+
+def test_a_symbol_that_a_condition_needs_cannot_be_lost():
+    graph = two_inputs("H == W*W")
+    with pytest.raises(UsageError, match="cannot be said without W"):
+        graph.extract(outputs=graph.outputs[0])
+
+
+def test_a_default_that_is_frozen_fixes_its_symbol_in_the_condition():
+    graph = two_inputs("H == 4*W", default=np.zeros(2, np.float32))
+    graph.freeze_defaults()
+    assert accepted(graph, "H") == [8]
+
+
+@pytest.mark.parametrize("constrained", ["H", "W"])
+def test_a_cut_keeps_the_condition_of_a_symbol_that_must_equal_another(constrained):
+    x, y = og.parameter("x", "float32", ["H", 1]), og.parameter("y", "float32", ["W", 1])
+    joined = ops.Concat(axis=1)(x, y)
+    graph = og.Graph([x, y], [-joined])
+    graph.assume(f"{constrained} % 4 == 0")
+    part = graph.extract(joined)
+    assert accepted(part, part.symbols[0]) == [4, 8, 12]
+
+
+def test_what_takes_the_place_of_an_even_symbol_must_be_even():
+    even, evens = sympy.Symbol("L", even=True), [2, 4, 6, 8, 10, 12]
+    graph, x = cropping(None, ("N", even, "W")), og.parameter("x", "float32", ["N", "A", "W"])
+    assert accepted(og.Graph([x], [graph(x)]), "A") == evens
+    reshaped, substituted = graph.clone(), graph.clone()
+    reshaped.reshape({"x": ["N", "A", "W"]})
+    substituted.assume({even: "3*A"})
+    assert accepted(reshaped, "A") == accepted(substituted, "A") == evens
+    graph.reshape({"x": [1, even, 2]})
+    assert graph.assumed == ()

@@ -11,12 +11,12 @@ its inputs and its placeholders. A graph may use a copy of a value that it is gi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opgraph.dims import Condition, Dim, dim, symbol
+from opgraph.dims import Condition, Dim, dim, equal, symbol
 from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.conditions import all_of
 from opgraph.dims.expr import from_atom
@@ -24,7 +24,17 @@ from opgraph.dims.parser import DimLike
 from opgraph.errors import EvaluationError, GraphError, UsageError, unknown_name_error
 from opgraph.graph.adoption import adoptable_parameter, counterpart
 from opgraph.graph.argument_checks import check_by_input
-from opgraph.graph.assumed import are_contradictory, follow_axes, restate, set_assumed
+from opgraph.graph.assumed import (
+    add_assumed,
+    are_contradictory,
+    conditions_for_new_types,
+    conditions_on,
+    named_symbols,
+    paired_dims,
+    parity_conditions,
+    restate,
+    set_assumed,
+)
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.mutation import UndoLog, plan_adoption, roll_back
 from opgraph.graph.execution.input_checks import InputChecker
@@ -60,7 +70,7 @@ def add_input(graph: Graph, value: Value) -> Value:
         primitives.adopt_nodes(graph, [own_value.node])
         primitives.generate_names(graph, [own_value.node])
     own_value.node._order_index = LEAF_INDEX
-    _set_inputs(graph, [*graph.inputs, own_value])
+    _set_inputs(graph, [*graph.inputs, own_value], graph.assumed)
     return own_value
 
 
@@ -69,13 +79,28 @@ def remove_input(graph: Graph, value: Value) -> None:
     if value not in graph.inputs:
         raise UsageError(f"{value.name!r} is no input of the graph {graph.name!r}")
     default = parameter_op(value).default
+    assumed = _assumed_without(graph, {value: default if value.is_used else None})
     if value.is_used and default is None:
         _remove_dead_users(graph, value)
     if value.is_used and default is not None:
         _turn_into_constant(value, default)
     else:
         primitives.remove_node(graph, value.node)
-    _set_inputs(graph, [other for other in graph.inputs if other is not value])
+    _set_inputs(graph, [other for other in graph.inputs if other is not value], assumed)
+
+
+def _assumed_without(graph: Graph, removed: Mapping[Value, Tensor | None]) -> Sequence[Condition]:
+    """Return what a graph has to assume once some inputs are gone. `removed` has the constant that each becomes."""
+    if not graph.assumed or graph._parent_node is not None:
+        return graph.assumed
+    types = graph._input_types()
+    fixed: list[Condition] = []
+    for value, tensor in removed.items():
+        if tensor is not None:
+            fixed += (equal(old, new) for old, new in paired_dims(types[value], tensor.type) if old.is_known)
+    if are_contradictory([*graph.assumed, *fixed], graph._symbols()):
+        raise UsageError(f"the model assumes {all_of(graph.assumed)}, which rules out {all_of(fixed)}")
+    return conditions_on(graph, named_symbols(types[value] for value in types if value not in removed), fixed)
 
 
 def _remove_dead_users(graph: Graph, graph_input: Value) -> None:
@@ -99,9 +124,9 @@ def _turn_into_constant(graph_input: Value, tensor: Tensor) -> None:
     graph_input.source = annotations_or_none(graph_input)  # Only the file's annotations of it still hold.
 
 
-def _set_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
+def _set_inputs(graph: Graph, inputs: Sequence[Value], assumed: Sequence[Condition]) -> None:
     graph._inputs = tuple(inputs)
-    set_assumed(graph, graph.assumed)  # A symbol may have left with its input.
+    set_assumed(graph, assumed)
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)
 
@@ -128,6 +153,7 @@ def add_output(graph: Graph, value: Value) -> Value:
     last_anchor_index = max((anchor.node._order_index for anchor in plan.anchors), default=LEAF_INDEX)
     primitives.insert_in_order(graph, plan.added, last_anchor_index, [])
     primitives.generate_names(graph, plan.added)
+    add_assumed(graph, plan.assumed)
     if own_value not in graph.outputs:
         _set_outputs(graph, [*graph.outputs, own_value])
     return own_value
@@ -191,11 +217,10 @@ def redeclare(
     # This raises, before anything has changed, if two inputs would give a symbol contradictory bounds.
     types = unify_symbols({value: ops.get(value, parameter_op(value)).type for value in graph.leaves})
     if assumed is None:
-        assumed = follow_axes(graph.assumed, _old_and_new_dims(types)) if graph.assumed else ()
-    if assumed:
-        symbols = {x.name: x for new_type in types.values() for size in dims_in(new_type) for x in size.variables}
-        if are_contradictory(assumed, symbols):
-            raise UsageError(f"the model assumes {all_of(graph.assumed)}, which rules out the new sizes")
+        assumed = conditions_for_new_types(graph, types) if graph._parent_node is None else graph.assumed
+    if assumed and are_contradictory(assumed, named_symbols(types.values())):
+        stated = all_of([*graph.assumed, *parity_conditions(graph._symbols().values())])
+        raise UsageError(f"the model assumes {stated}, which rules out the new sizes")
     old_and_new_symbols = set(graph.symbols)
     for value, op in ops.items():
         value.node._op = op
@@ -215,14 +240,6 @@ def redeclare(
         enclosing._redeclared = True
     graph._inference_cache.invalidate_all()
     primitives.publish(graph)
-
-
-def _old_and_new_dims(new_types: Mapping[Value, ValueType]) -> Iterator[tuple[Dim, Dim]]:
-    """Yield the declared dim and the new one for each axis of the inputs that keep their rank."""
-    for value, new_type in new_types.items():
-        old_dims, new_dims = list(dims_in(parameter_op(value).type)), list(dims_in(new_type))
-        if len(old_dims) == len(new_dims):
-            yield from zip(old_dims, new_dims)
 
 
 def _keep_dim(size: Dim) -> Dim:
@@ -290,7 +307,15 @@ def substitute_symbols(graph: Graph, replacements: Mapping[str, Dim]) -> None:
     for value, value_type in types.items():
         if any(size.upper < 0 for size in dims_in(value_type)):
             raise UsageError(f"input {value.name!r} would have a negative size: {value_type}")
-    redeclare(graph, _retyped_ops(types), substitute, restate(graph.assumed, replacements))
+    # What replaces an even or odd symbol must be so too, unless it declares that same name anew.
+    replaced = (x for name, x in graph._symbols().items() if name in replacements)
+    parities = parity_conditions(x for x in replaced if not _is_symbol_named(replacements[x.name], x.name))
+    redeclare(graph, _retyped_ops(types), substitute, restate([*graph.assumed, *parities], replacements))
+
+
+def _is_symbol_named(size: Dim, name: str) -> bool:
+    atom = size.as_atom()
+    return isinstance(atom, Symbol) and atom.name == name
 
 
 def restore_bounds(graph: Graph, symbols: Mapping[str, Dim]) -> None:
@@ -346,10 +371,11 @@ def bind(graph: Graph, values: Mapping[str, object]) -> None:
             raise UsageError(str(error)) from None
     if checker.sizes:  # The data fixes these symbols, which other inputs may share.
         assume(graph, checker.sizes)
+    assumed = _assumed_without(graph, tensors)
     for value, tensor in tensors.items():
         _turn_into_constant(value, tensor)
     graph._inputs = tuple(value for value in graph.inputs if value not in tensors)
-    redeclare(graph, {}, _keep_dim)
+    redeclare(graph, {}, _keep_dim, assumed)
 
 
 def _convert_data(name: str, declared: TensorType, data: object) -> object:
@@ -375,8 +401,9 @@ def freeze_defaults(graph: Graph) -> None:
     required = graph.required_inputs
     if required == graph.inputs:
         return
+    assumed = _assumed_without(graph, {x: parameter_op(x).default for x in graph.inputs if x not in required})
     for value in dict.fromkeys(graph.inputs):  # One value may be listed twice.
         default = parameter_op(value).default
         if default is not None:
             _turn_into_constant(value, default)
-    _set_inputs(graph, required)
+    _set_inputs(graph, required, assumed)

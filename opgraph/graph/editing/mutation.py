@@ -14,8 +14,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
+from opgraph.dims import Condition
 from opgraph.errors import GraphError
 from opgraph.graph.adoption import AdoptionPlan, counterpart, make_typed_placeholder
+from opgraph.graph.assumed import add_assumed, conditions_of_subgraph, inherited_conditions
 from opgraph.graph.editing import primitives
 from opgraph.graph.leaves import Identity, Parameter
 from opgraph.graph.node import Node, captured_by, raw_node
@@ -73,6 +75,9 @@ def plan_adoption(graph: Graph, values: Sequence[Value | None], undo_log: UndoLo
         _capture(graph, value, undo_log)
     if outer_values:
         plan.find_nodes()  # This time `lookup` finds the new placeholders.
+    if any(node._owner is not None or node._call is not None or node._op.subgraphs for node in plan.nodes):
+        model = graphs[-1]
+        plan.assumed = inherited_conditions(model._input_types(), plan.nodes, model.assumed)
     return plan
 
 
@@ -128,6 +133,10 @@ def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     undo_log: UndoLog = []
     try:
         plan = plan_adoption(graph, [*inputs, *captured_by(op)], undo_log, node._order_index - 1)
+        assumed = list(plan.assumed)
+        for subgraph in op.subgraphs:
+            if subgraph not in node._op.subgraphs:
+                assumed += conditions_of_subgraph(subgraph, node, inputs)
     except BaseException:
         roll_back(graph, undo_log)
         raise
@@ -142,6 +151,7 @@ def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     primitives.register_op(graph, node)
     primitives.generate_names(graph, plan.added)
     graph._touched.append(node)
+    add_assumed(graph, assumed)
     primitives.publish(graph)
 
 
@@ -165,6 +175,7 @@ class Replacement:
         self.news = list(news[: len(olds)])
         self.undo_log: UndoLog = []
         self._added: list[Node] = []
+        self._assumed: Sequence[Condition] = ()
         self._uses: list[list[tuple[Node, int]]] = []  # These are the uses to move, for each old value.
         self._new_outputs: dict[Value, Value] = {}  # This maps each replaced output of the graph to its successor.
 
@@ -183,7 +194,7 @@ class Replacement:
         for old in self.olds:
             self._uses.append([(user, index) for user, index in old._uses if user not in feeding_news])
         self.news = cast("list[Value]", plan.apply(graph))
-        self._added = list(plan.added)
+        self._added, self._assumed = list(plan.added), plan.assumed
         users = [user for uses in self._uses for user, _ in uses]
         old_indices = primitives.insert_in_order(graph, plan.added, _insertion_index(plan, old_index - 1), users)
         self.undo_log += [lambda: plan.undo(graph), lambda: primitives.set_order_indices(graph, old_indices)]
@@ -241,6 +252,7 @@ class Replacement:
         added_producers = [new.node for new in self.news if new.node in self._added]
         primitives.remove_unused(graph, [old_node, *added_producers])
         primitives.generate_names(graph, [*self._added, old_node])
+        add_assumed(graph, self._assumed)
         can_wait = []
         if keeps_types:
             for uses in self._uses:
