@@ -24,7 +24,7 @@ from opgraph.arguments import check_kind
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF
 from opgraph.dims.codegen import CodeWriter
-from opgraph.dims.condition_parser import ConditionLike
+from opgraph.dims.condition_parser import ConditionLike, condition as to_condition, substitute_by_name
 from opgraph.dims.conditions import FALSE, conjuncts
 from opgraph.dims.expr import product
 from opgraph.dims.facts import NO_FACTS, Facts
@@ -32,6 +32,7 @@ from opgraph.dims.magnitude import AssumedSizes, greatest_magnitude
 from opgraph.errors import UsageError
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_graph
+from opgraph.graph.editing.interface import without_dummy_indices
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types import TensorType, ValueType
 
@@ -142,6 +143,10 @@ def shape_code(graph: Graph, language: str, where: ConditionLike | None = None) 
     check_kind(language, str, "language", "a name", "shape_code(graph, 'c')")
     if language not in ("python", "c"):
         raise UsageError(f"the language must be python or c, found {language!r}")
+    graph, renamed = without_dummy_indices(graph)
+    if renamed and where is not None:
+        parts = where if isinstance(where, list | tuple) else [where]
+        where = [part if isinstance(part, str) else substitute_by_name(to_condition(part), renamed) for part in parts]
     valid = ValidSizes(graph, where)
     graph = with_named_dims(graph)
     # Headers and compilers define macros of all sorts of names, so in C every name from the model gets a prefix.

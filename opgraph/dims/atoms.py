@@ -155,7 +155,9 @@ class Symbol(Atom, sympy.Symbol):  # type: ignore[misc]
     def to_sympy(self) -> sympy.Expr:
         if self.source is not None:
             return self.source
-        return AnonymousDummy(self) if self.origin is Origin.UNKNOWN else sympy.Symbol(self.name)
+        if self.origin is Origin.INPUT:
+            return sympy.Symbol(self.name)
+        return AnonymousDummy(self) if self.origin is Origin.UNKNOWN else DataSymbol(self)
 
     def _hashable_content(self) -> tuple[object, ...]:
         """Return what sympy compares when it sorts nodes."""
@@ -182,6 +184,32 @@ class AnonymousDummy(sympy.Dummy):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return AnonymousDummy, (self.atom,)
+
+
+class DataSymbol(sympy.Symbol):  # type: ignore[misc]
+    """What stands for a data-dependent size in a sympy expression. Converted back, it is that size again."""
+
+    atom: Symbol
+
+    def __new__(cls, atom: Symbol) -> DataSymbol:
+        self: DataSymbol = sympy.Symbol.__xnew__(cls, atom.name)
+        self.atom = atom
+        return self
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return self.atom._hashable_content()
+
+    @classmethod
+    def class_key(cls) -> object:
+        """Have sympy sort and print it by name, among the other symbols."""
+        return sympy.Symbol.class_key()
+
+    def _eval_subs(self, old: sympy.Basic, new: sympy.Basic) -> sympy.Basic | None:
+        """Let `subs` take the size's name too, as text or as a symbol without assumptions."""
+        return new if old == sympy.Symbol(self.name) else None
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return DataSymbol, (self.atom,)
 
 
 def declared_by(symbol: sympy.Symbol) -> tuple[int, int | None]:

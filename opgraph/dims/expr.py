@@ -175,7 +175,8 @@ class Dim:
         """Return a sympy expression, with the standard `floor`, `Min` and `Max`.
 
         A size that was declared as a sympy symbol is that symbol again. One that was declared by name is a
-        `sympy.Symbol` without assumptions, and an anonymous one is a `sympy.Dummy`.
+        `sympy.Symbol` without assumptions, and an anonymous one is a `sympy.Dummy`. One that depends on the data is a
+        symbol of its own, which `subs` also finds by name.
         """
         return terms_to_sympy(self.terms)
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import sympy
 
 from opgraph.arguments import describe
-from opgraph.dims.atoms import INF, AnonymousDummy, Atom, Symbol, declared_by, name_of_sympy_symbol
+from opgraph.dims.atoms import INF, AnonymousDummy, Atom, DataSymbol, Symbol, declared_by, name_of_sympy_symbol
 from opgraph.dims.conditions import (
     FALSE,
     TRUE,
@@ -153,7 +153,7 @@ def _check_symbols(expression: sympy.Basic) -> None:
 def _symbol(variable: sympy.Symbol) -> Symbol:
     if isinstance(variable, Symbol):
         return variable
-    if isinstance(variable, AnonymousDummy):
+    if isinstance(variable, AnonymousDummy | DataSymbol):
         return variable.atom
     name = name_of_sympy_symbol(variable)
     if variable == sympy.Symbol(name):

@@ -17,6 +17,7 @@ from opgraph.formats.provenance import source_path
 from opgraph.formats.side_files import ONNX_SERIALIZATIONS, choose_ir_side_files, is_same_file, side_files_of
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_graph
+from opgraph.graph.editing.interface import without_dummy_indices
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -138,6 +139,7 @@ def save(
     suffix = path.suffix.lower()
     opset = check_save_options(path, opset)
     source = source_path(graph)  # This is the ONNX file that the graph was loaded from, if any.
+    graph, _ = without_dummy_indices(graph)
     with naming_file_in_errors(path):
         if source and path.exists() and any(is_same_file(path, side) for side in side_files_of(source)):
             raise FormatError(f"this file holds the weights of {source.name}; choose another name")
@@ -171,6 +173,7 @@ def to_onnx(graph: Graph, *, opset: int | None = None) -> "ModelProto":
     from opgraph.formats.onnx.writing.exporter import write_model
     from opgraph.formats.onnx.writing.opset_selection import check_opset
 
+    graph, _ = without_dummy_indices(graph)
     return write_model(graph, opset=None if opset is None else check_opset(opset))
 
 

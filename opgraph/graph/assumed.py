@@ -328,7 +328,7 @@ def inherited_conditions(
     together = [part for part in dict.fromkeys([*own, *conditions]) if part.symbols <= symbols.keys()]
     if are_contradictory(together, symbols):
         raise ShapeError(f"no sizes meet all that the combined models assume: {', '.join(map(str, together))}")
-    return conditions
+    return together
 
 
 def _is_wrapping(node: Node) -> bool:

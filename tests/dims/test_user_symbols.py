@@ -95,7 +95,32 @@ def test_two_dummies_are_two_sizes(tmp_path, suffix):
     graph = og.Graph([x, y], [ops.Concat(axis=0)(x, y)])
     assert unpickled(graph).outputs[0].shape[0].to_sympy() == a + b
     og.save(graph, tmp_path / f"model{suffix}")
-    assert og.load(tmp_path / f"model{suffix}").outputs[0].shape.evaluate({a: 2, b: 5}) == (7,)
+    assert og.load(tmp_path / f"model{suffix}").outputs[0].shape.evaluate({"n": 2, "n_1": 5}) == (7,)
+
+
+def test_files_and_code_do_not_depend_on_the_index_of_a_dummy():
+    def written():
+        a, b = sympy.Dummy("n", even=True), sympy.Dummy("n")
+        x = og.parameter("x", "float32", [b, "n", a])
+        graph = og.Graph([x], [x.reshape(a * b, -1)])
+        graph.assume(b <= a)
+        model, code = og.to_onnx(graph), og.analysis.shape_code(graph, "c", where=[b >= 2])
+        assert graph.inputs[0].shape[0].to_sympy() == b
+        return model.SerializeToString(), code
+
+    assert written() == written()
+    sizes = og.valid_sizes(og.load(written()[0]))
+    assert [sizes.accepts({"n_1": 3, "n": 1, "n_2": size}) for size in (2, 4, 5)] == [False, True, False]
+
+
+def test_a_size_that_depends_on_data_comes_back_from_sympy():
+    x = og.parameter("x", "float32", [N])
+    found = ops.NonZero()(x)
+    count = found.shape[1]
+    assert og.dim(N + count) == count + og.dim(N) == og.dim(unpickled(count + N))
+    assert (N + count).subs(count, 3) == (N + count).subs(str(count), 3) == N + 3
+    graph = og.Graph([x], [ops.ConstantOfShape()([count + N]), found])
+    assert og.evaluate(graph, {"x": np.float32([1, 0, 2])})[graph.outputs[0].name].shape == (5,)
 
 
 def test_a_saved_model_still_refuses_the_sizes_that_its_symbols_rule_out(tmp_path):

@@ -12,9 +12,11 @@ its inputs and its placeholders. A graph may use a copy of a value that it is gi
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count
 from typing import TYPE_CHECKING
 
 import numpy as np
+import sympy
 
 from opgraph.dims import Condition, Dim, dim, equal, symbol
 from opgraph.dims.atoms import INF, Symbol
@@ -324,6 +326,26 @@ def restore_bounds(graph: Graph, symbols: Mapping[str, Dim]) -> None:
         op = parameter_op(value)
         value.node._op = op.evolve(type=map_dims(op.type, lambda size: size.substitute(symbols)))
     graph._inference_cache.invalidate_all()
+
+
+def without_dummy_indices(graph: Graph) -> tuple[Graph, dict[str, Dim]]:
+    """Return a graph to write out, whose symbols have the same names in each process, and its new symbols by old name.
+
+    sympy numbers its Dummies from a random start. If the inputs have any, the result is a copy in which each has its
+    bare name instead, with a suffix if that is taken.
+    """
+    symbols = graph._symbols()
+    dummies = [(x, x.source.name) for x in symbols.values() if isinstance(x.source, sympy.Dummy)]
+    if not dummies:
+        return graph, {}
+    taken, renamed = set(symbols), {}
+    for variable, stem in dummies:
+        name = next(name for name in chain([stem], (f"{stem}_{index}" for index in count(1))) if name not in taken)
+        taken.add(name)
+        renamed[variable.name] = from_atom(Symbol(name, variable.lower, variable.upper))
+    graph = graph.clone()
+    substitute_symbols(graph, renamed)
+    return graph, renamed
 
 
 def name_anonymous_dims(graph: Graph) -> None:
