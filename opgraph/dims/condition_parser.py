@@ -6,6 +6,7 @@ are accepted. The formulas themselves are read by `opgraph.dims.parser`.
 
 import ast
 import keyword
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -89,6 +90,8 @@ def parse_condition(text: str, as_written: str) -> Condition:
         problem = str(error)
     except (SyntaxError, ValueError):
         problem = "expected Python's syntax, as in H % 4 == 0 and H >= 32, with quotes around a name like 'batch size'"
+        if re.search(r"(?<![=!<>])=(?!=)", text):
+            problem = "expected Python's syntax, so write == to compare two sizes"
     except (RecursionError, MemoryError):
         problem = "it is nested too deeply"
     raise UsageError(f"cannot read the condition {as_written!r:.200}: {problem}")

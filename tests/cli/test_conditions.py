@@ -43,3 +43,19 @@ def test_sizes_judges_numbers_against_the_condition(run):
 @pytest.mark.parametrize("text", ["H%16==1", "H>", "Q>1", "H>9,H<9", "H>64,H=32"])
 def test_a_bad_condition_is_one_error(run, text):
     assert run("shapes unet.onnx --set", text, status=2).count("\n") == 1
+
+
+@pytest.mark.parametrize("option", ["--set H==W", "--set W=H", "--input N,3,S,S"])
+def test_info_does_not_warn_of_axes_that_the_user_has_made_equal(run, option):
+    assert "stands twice" not in run(f"info unet.onnx {option}")
+
+
+def test_a_batch_is_checked_against_runs_that_meet_the_condition(run):
+    x = og.parameter("x", "float32", ["N", 3])
+    og.save(og.Graph([x], [-x]), "small.onnx")
+    for text in "N%2==0", "N>=3":
+        assert "the same as single runs" in run(f"batch small.onnx out.onnx --check --set {text}")
+
+
+def test_a_single_equals_sign_gets_the_right_spelling(run):
+    assert "write ==" in run("sizes unet.onnx --where mask[2]=128", status=2)

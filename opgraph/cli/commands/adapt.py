@@ -14,9 +14,12 @@ from opgraph.cli.options import Json, Opset, Runtime, Source, Target, Tolerance
 from opgraph.cli.output import interface_json, print_interface, print_json, print_lines
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
+from opgraph.dims import Dim, at_least
 from opgraph.errors import UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
+from opgraph.graph import Graph
+from opgraph.graph.assumed import assumed_facts
 from opgraph.passes.randomness import is_random
 from opgraph.transforms import accept_any_size, make_batched
 from opgraph.transforms.batch.interface import find_batch_axes
@@ -57,8 +60,8 @@ def batch(
         if check:
             batch_axes = find_batch_axes(original, requested_axes, shared or ())
             axis_by_name = batch_axes.outputs | batch_axes.inputs
-            # If the original has a fixed batch size, each of its runs gets that many copies of one sample.
-            copies = batch_axes.size.value or 1
+            # If the original cannot take a single sample, each of its runs gets several copies of one.
+            copies = batch_axes.size.value or _least_batch(original, batch_axes.size)
             labels = labels_stated_by_user(original, loading)
             comparison = compare_with_single_runs(original, batched, axis_by_name, copies, runtime, tolerance, labels)
             require_same(comparison, "in a batch", remedy="leave out --check to write it unchecked")
@@ -72,6 +75,12 @@ def batch(
     if trials:
         proviso = ", with its random ops held fixed" if any(map(is_random, batched.nodes)) else ""
         print_lines(f"A batch gives the same as single runs{proviso}, in {len(trials)} of {len(trials)} tries.")
+
+
+def _least_batch(graph: Graph, size: Dim) -> int:
+    """Return the least number of samples that a model's declarations and assumed conditions allow."""
+    facts = assumed_facts(graph).learn(at_least(size, 1))
+    return int(facts.bounds(size)[0])
 
 
 def _parse_axes(texts: list[str]) -> dict[str, int]:

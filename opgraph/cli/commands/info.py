@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
+from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.cost_totals import format_totals, totals_json
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
@@ -70,7 +71,7 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     valid = cost.valid_sizes
     # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
     data_sizes = {name: size for name, size in data_sizes.items() if name in cost.data_symbols}
-    findings = list(_collect_findings(graph, valid, str(model)))
+    findings = list(_collect_findings(graph, valid, str(model), labels_stated_by_user(graph, loading)))
     if as_json:
         print_json(_info_json(graph, cost, data_sizes, findings))
         return
@@ -222,8 +223,11 @@ def _command_lines(arguments: Sequence[str]) -> list[str]:
 # What deserves attention.
 
 
-def _collect_findings(graph: Graph, valid: ValidSizes, path: str) -> Iterator[_Finding]:
-    """Yield the findings for a model, in the order in which they are shown. `path` goes into the commands."""
+def _collect_findings(graph: Graph, valid: ValidSizes, path: str, stated_labels: list[str]) -> Iterator[_Finding]:
+    """Yield the findings for a model, in the order in which they are shown.
+
+    `path` goes into the commands. `stated_labels` are those that the user has put on several axes on purpose.
+    """
     unknown_ops = count_unknown_ops(graph)
     if unknown_ops:
         nodes = pluralize(unknown_ops.total(), "node")
@@ -235,7 +239,7 @@ def _collect_findings(graph: Graph, valid: ValidSizes, path: str) -> Iterator[_F
         name = shapeless_inputs[0]
         yield _Finding(f"The input {name!r} has no shape. Declare it:", ["info", path, "--input", f"{name}=N,3,H,W"])
 
-    repeated = repeated_labels(graph)
+    repeated = {label: name for label, name in repeated_labels(graph).items() if label not in stated_labels}
     if repeated:
         yield _repeated_label_finding(graph, repeated, path)
 
