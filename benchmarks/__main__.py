@@ -6,9 +6,9 @@ import platform
 import subprocess
 import sys
 
-BENCHMARKS = ["models", "pooling", "evaluation", "scale", "tiling"]
+BENCHMARKS = ["commands", "models", "pooling", "evaluation", "scale", "tiling"]
 # The dependencies and the peers, whose versions are printed above the results.
-PACKAGES = "numpy numba sympy onnx onnxruntime openvino onnx-shape-inference onnxsim onnxslim onnxscript"
+PACKAGES = "numpy ml_dtypes numba sympy onnx onnxruntime openvino onnx-shape-inference onnxsim onnxslim onnxscript"
 
 print(f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
 print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES.split()), flush=True)
