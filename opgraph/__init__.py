@@ -15,10 +15,9 @@ From there, `valid_sizes`, `cost` and `explain` answer questions about a graph; 
 
 __version__ = "0.2.0"
 
-import importlib as _importlib
 import typing as _typing
 
-from opgraph import errors
+from opgraph import errors, lazy as _lazy
 from opgraph.errors import OpgraphError
 
 if _typing.TYPE_CHECKING:
@@ -143,18 +142,6 @@ _NAMES_BY_SUBPACKAGE = {
 }
 
 
-def _import_on_first_use(name: str) -> _typing.Any:
-    """Import the subpackage that is or that defines `name`, and cache the result in this module."""
-    for subpackage, names in _NAMES_BY_SUBPACKAGE.items():
-        if name == subpackage or name in names:
-            module = _importlib.import_module(f"{__name__}.{subpackage}")
-            return globals().setdefault(name, module if name == subpackage else getattr(module, name))
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-if not _typing.TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
-    __getattr__ = _import_on_first_use
+if not _typing.TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
+    __dir__ = _lazy.list_public_names(__name__)
+    __getattr__ = _lazy.import_on_first_use(__name__, _NAMES_BY_SUBPACKAGE)

@@ -46,7 +46,7 @@ _COMMANDS = {
     "pad": _Command("adapt", "Let the model take any size."),
     "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
     "run": _Command("run", "Evaluate the model, whole or in tiles."),
-    "draw": _Command("write", "Draw the graph."),
+    "draw": _Command("draw", "Draw the graph."),
 }
 
 

@@ -7,22 +7,26 @@ A command writes nothing in three cases:
 - `--check` has not shown that the new model computes the same as the old one (`require_same`).
 """
 
+from __future__ import annotations
+
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from opgraph.analysis import valid_sizes
+from opgraph import analysis
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.output import warn
-from opgraph.comparison import Comparison, Difference, Trial
-from opgraph.comparison.inputs.repeated_labels import repeated_labels
 from opgraph.dims.conditions import all_of
 from opgraph.errors import EvaluationError, InputTypeError, ShapeError, UsageError
 from opgraph.formats import save
 from opgraph.formats.side_files import is_same_file, side_files_of
 from opgraph.graph import Graph
+
+if TYPE_CHECKING:
+    from opgraph.comparison import Comparison, Difference, Trial
 
 # The names of the command functions' parameters that hold paths. `source` is missing from the inputs on purpose: a
 # command that changes a model (`IN OUT`) may replace that model.
@@ -75,7 +79,7 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
     refusal = f"nothing was written, as the model cannot run with {' '.join(options)}"
     try:
         graph.infer()
-        valid = valid_sizes(graph)
+        valid = analysis.valid_sizes(graph)
     except (ShapeError, InputTypeError) as error:
         raise error.add_location(refusal) from None
     # With no sizes given, the question is whether any sizes work. None means "not sure", which is no reason to refuse.
@@ -118,6 +122,8 @@ def labels_stated_by_user(graph: Graph, loading: LoadOptions) -> list[str]:
     A *label* is the name of a dim. Some exporters put one label on axes whose sizes may differ, so a comparison also
     tries such axes at unequal sizes. It leaves out these labels, because the user has said that their axes are equal.
     """
+    from opgraph.comparison.inputs.repeated_labels import repeated_labels  # Few commands need it.
+
     right_sides = [text.rpartition("=")[2] for text in loading.inputs or ()]
     for text in loading.sets or ():
         right_sides += re.findall(r"=([^=,]*)", text)

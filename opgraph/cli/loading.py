@@ -18,9 +18,7 @@ import attrs
 import numpy as np
 import typer
 
-from opgraph.analysis.sizes.requirements import data_dependent_symbols
 from opgraph.cli.plugins import import_custom_ops
-from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Condition, Dim, condition
 from opgraph.dims.conditions import all_of
 from opgraph.errors import FormatError, UsageError, unknown_name_error
@@ -104,6 +102,8 @@ class LoadOptions:
         it was written with those options. It gets each `--value` whose input it has, and the first model's input
         shapes where its own are compatible and not static.
         """
+        from opgraph.comparison.model_pair import pair_values  # Every command imports this module, and few compare.
+
         first = self.load_model(first_path)
         second = LoadOptions(overhang=self.overhang).load_model(second_path, name_dims=bool(self.sets))
         prefixes = tuple(f"{value.name}=" for value in second.inputs)
@@ -235,6 +235,8 @@ def _read_data_sizes(graph: Graph, assignments: dict[str, Dim], path: Path) -> d
     """Return the numbers of these `--set` assignments. Raise unless each gives a number to a data-dependent size."""
     if not assignments:
         return {}
+    from opgraph.analysis.sizes.requirements import data_dependent_symbols  # Most calls do not get this far.
+
     with naming_file_in_errors(path):
         data_symbols = data_dependent_symbols(graph.infer())
     for name, size in assignments.items():

@@ -12,17 +12,16 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Column, Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from opgraph.graph import Graph, Node
 from opgraph.graph.names import name_of
 from opgraph.graph.printer import printable
 from opgraph.ops import Opaque
 from opgraph.progress import tracker
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 SCREEN_WIDTH = 120  # The columns of a report that is meant to fit one screen.
 _UNLIMITED_WIDTH = 1_000_000
@@ -129,16 +128,37 @@ def print_json(data: object) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right_aligned: Sequence[str] = ()) -> None:
     """Print a table without borders. `right_aligned` holds the headers of the columns of numbers."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    # Rich is slow to import and to lay out a table. A pipe has no width to fit, so for ASCII it would only pad.
+    if sys.stdout.isatty() or not all(cell.isascii() for row in (headers, *cells) for cell in row):
+        lines = _lay_out_with_rich(headers, cells, right_aligned)
+    else:
+        lines = _pad_columns(headers, cells, right_aligned)
+    print("\n".join(line.rstrip() for line in lines))
+
+
+def _pad_columns(headers: Sequence[str], rows: list[list[str]], right_aligned: Sequence[str]) -> list[str]:
+    """Return the lines of a table in which every character is one column wide, and no cell is wrapped."""
+    widths = [max(map(len, column)) for column in zip(headers, *rows, strict=True)]
+    pads = [str.rjust if name in right_aligned else str.ljust for name in headers]
+    return ["  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)) for row in (headers, *rows)]
+
+
+def _lay_out_with_rich(headers: Sequence[str], rows: list[list[str]], right_aligned: Sequence[str]) -> list[str]:
+    """Return the lines of a table that may have wide characters, and that fits the terminal if stdout is one."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     columns = (Column(name, overflow="fold", justify="right" if name in right_aligned else "left") for name in headers)
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        # `Text` keeps Rich from reading the brackets of a shape as markup.
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
+        table.add_row(*map(Text, row))  # `Text` keeps Rich from reading the brackets of a shape as markup.
     # In a pipe a row stays on one line, however long it is.
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    return captured.get().splitlines()
 
 
 # Parts of a model that several commands show.
@@ -197,24 +217,47 @@ def showing_progress() -> Iterator[None]:
 
     No bar appears in the first second, so a quick command shows none.
     """
-    start_time = time.monotonic()
-    progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-
-    def track_with_bar(items: Sequence[object], description: str) -> Iterator[object]:
-        task = progress.add_task(description, total=len(items))
-        for item in items:
-            if time.monotonic() - start_time > _PROGRESS_DELAY_SECONDS:
-                progress.start()
-            yield item
-            progress.advance(task)
-        progress.remove_task(task)
-        if not progress.tasks:
-            progress.stop()
-
-    token = tracker.set(track_with_bar if sys.stderr.isatty() else None)
+    bars = _ProgressBars()
+    token = tracker.set(bars.track if sys.stderr.isatty() else None)
     try:
         yield
     finally:
         tracker.reset(token)
-        if progress.live.is_started:
-            progress.stop()
+        bars.hide()
+
+
+class _ProgressBars:
+    """The bars of the loops that are running. Rich is imported only when it is time to show one."""
+
+    def __init__(self) -> None:
+        self._start_time = time.monotonic()
+        self._display: Progress | None = None
+
+    def track(self, items: Sequence[object], description: str) -> Iterator[object]:
+        """Yield the items, with a bar for them once the command has run for long enough."""
+        task = None
+        for done, item in enumerate(items):
+            if time.monotonic() - self._start_time > _PROGRESS_DELAY_SECONDS:
+                display = self._show()
+                if task is None:
+                    task = display.add_task(description, total=len(items))
+                display.update(task, completed=done)
+            yield item
+        if task is not None:
+            display.remove_task(task)
+            if not display.tasks:
+                self.hide()
+
+    def hide(self) -> None:
+        """Take the bars off the screen."""
+        if self._display is not None and self._display.live.is_started:
+            self._display.stop()
+
+    def _show(self) -> "Progress":
+        if self._display is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._display = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._display.start()
+        return self._display

@@ -25,8 +25,24 @@ an output was always NaN or never varied, or if the models differ in a part that
 - `results`: `Comparison` and `Trial`, which the caller gets back.
 """
 
-from opgraph.comparison.differences import Difference
-from opgraph.comparison.driver import compare
-from opgraph.comparison.results import Comparison, Trial
+from typing import TYPE_CHECKING
+
+from opgraph import lazy
+
+if TYPE_CHECKING:
+    from opgraph.comparison.differences import Difference
+    from opgraph.comparison.driver import compare
+    from opgraph.comparison.results import Comparison, Trial
 
 __all__ = ["Comparison", "Difference", "Trial", "compare"]
+
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
+    __dir__ = lazy.list_public_names(__name__)
+    __getattr__ = lazy.import_on_first_use(
+        __name__,
+        {
+            "differences": ["Difference"],
+            "driver": ["compare"],
+            "results": ["Comparison", "Trial"],
+        },
+    )

@@ -7,9 +7,9 @@ A *label* is the name that a model gives to a dim of an input, such as "N".
 """
 
 import numbers
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
+from opgraph.analysis.op_counts import count_ops
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.arguments import check_kind
 from opgraph.comparison.comparator import Comparator, TrialInput
@@ -130,11 +130,6 @@ def compare_models(
     found_no_difference = trials[-1].passed and not interface
     reasons = inconclusive_reasons(comparator) if found_no_difference else ()
     return Comparison(interface, op_counts, trials, first=None, inconclusive=reasons)
-
-
-def count_ops(graph: Graph) -> Counter[str]:
-    """Return the number of nodes of each op, in the graph and its subgraphs. Constants are left out."""
-    return Counter(node.op.name for inner in graph.walk() for node in inner.nodes if not node.op.is_a(Constant))
 
 
 def _reject_unknown_ops(*graphs: Graph) -> None:

@@ -6,22 +6,17 @@ OpenVINO IR. Each format's library is imported only when a file needs it. Both f
 `files` makes each write atomic, `provenance` tells where a graph and its nodes came from, and `drawing` makes pictures.
 """
 
-import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
 
+from opgraph import lazy
 from opgraph.formats.api import load, save, to_onnx
-from opgraph.formats.drawing import draw, to_dot
-
-__all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 
 if TYPE_CHECKING:
     from opgraph.formats import onnx as onnx
+    from opgraph.formats.drawing import draw, to_dot
+
+__all__ = ["draw", "load", "save", "to_dot", "to_onnx"]
 
 if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
-
-    def __getattr__(name: str) -> ModuleType:
-        """Import the subpackage `onnx` on first use, since the `onnx` package is slow to import."""
-        if name == "onnx":
-            return importlib.import_module(f"{__name__}.onnx")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __dir__ = lazy.list_public_names(__name__)
+    __getattr__ = lazy.import_on_first_use(__name__, {"drawing": ["draw", "to_dot"], "onnx": []})

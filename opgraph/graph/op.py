@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
@@ -42,6 +43,8 @@ OpClasses: TypeAlias = "type[Op] | tuple[type[Op], ...]"
 
 STANDARD_DOMAIN = "ai.onnx"
 """The `domain` of an op that claims a name in ONNX's default domain. An op whose `domain` is `""` has none."""
+
+_PACKAGE = __name__.partition(".")[0]
 
 # The `outputs` of an op that has as many outputs as its decomposition gives. This very tuple is recognised by identity.
 _OUTPUTS_AS_DECOMPOSED = (1, UNLIMITED)
@@ -249,8 +252,10 @@ class Op(AttributeRecord, Traits, Calls):
         elif cls.outputs is _OUTPUTS_AS_DECOMPOSED:  # It adds a shape rule to a base class that had none.
             cls.outputs = Op.outputs
         has_fields = any("ClassVar" not in str(annotation) for annotation in inspect.get_annotations(cls).values())
-        if has_fields:
-            attrs.frozen(cls, slots=False, eq=False, repr=False, init=False, kw_only=True, match_args=False)
+        if has_fields and _is_from_opgraph(cls):
+            cls.__attrs_attrs__ = _DeferredFields(cls)  # type: ignore[attr-defined]
+        elif has_fields:
+            _make_attrs_class(cls)
         if cls.domain and not cls.__name__.startswith("_"):
             CUSTOM_OPS.add(cls.domain, cls.__name__, cls.version, cls)
 
@@ -264,6 +269,30 @@ class TypeInfo(NamedTuple):
 
     name: str
     version: int
+
+
+class _DeferredFields:
+    """Stands in for the list of fields of a built-in op class, and has attrs process the class when that is first read.
+
+    attrs compiles code for each class, which for all the ops would be half the time of importing them, and a model uses
+    few of them. Creating an op reads its fields, as do `attrs.fields` and the definition of a custom subclass.
+    """
+
+    _lock = threading.RLock()  # Processing a class reads the fields of its bases.
+
+    def __init__(self, op_class: type[Op]) -> None:
+        self._op_class = op_class
+
+    def __get__(self, instance: object, owner: type) -> object:
+        with self._lock:
+            if vars(self._op_class)["__attrs_attrs__"] is self:  # Another thread may have been here first.
+                _make_attrs_class(self._op_class)
+            return vars(self._op_class)["__attrs_attrs__"]
+
+
+def _make_attrs_class(op_class: type[Op]) -> None:
+    """Have attrs collect the fields of a class, in place, and forbid assignments to its instances."""
+    attrs.frozen(op_class, slots=False, eq=False, repr=False, init=False, kw_only=True, match_args=False)
 
 
 def infers_by_decomposition(op_class: type[Op]) -> bool:
@@ -318,7 +347,7 @@ def _adds_members(cls: type) -> bool:
 
 
 def _is_from_opgraph(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == __name__.partition(".")[0]
+    return cls.__module__.partition(".")[0] == _PACKAGE
 
 
 def _defining_class(cls: type, name: str) -> type:

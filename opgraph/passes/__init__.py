@@ -11,18 +11,23 @@ A *pass* changes a graph in place and keeps what it computes. `manager` defines 
 - `pinning` and `randomness` find the nodes that passes must leave alone.
 """
 
-from opgraph.passes.basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
-from opgraph.passes.constant_folding import FoldConstants
-from opgraph.passes.cse import MergeDuplicates
-from opgraph.passes.decomposition import Decompose
-from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
-from opgraph.passes.manager import Pass, PassManager, PassReport, PassRun
-from opgraph.passes.pipelines import fold_constants, infer_shapes, simplify, simplify_passes
-from opgraph.passes.rewrite.patterns import AnyOf, Const, Maybe, Pattern
-from opgraph.passes.rewrite.rewriter import Rewriter
-from opgraph.passes.rewrite.rules import Match, Rule, rule
-from opgraph.passes.rewrite.search import find_matches
-from opgraph.passes.shape_arithmetic import RebuildShapes
+from typing import TYPE_CHECKING
+
+from opgraph import lazy
+
+if TYPE_CHECKING:
+    from opgraph.passes.basic import InferShapes, MakePadsExplicit, RemoveDeadNodes
+    from opgraph.passes.constant_folding import FoldConstants
+    from opgraph.passes.cse import MergeDuplicates
+    from opgraph.passes.decomposition import Decompose
+    from opgraph.passes.inliner import InlineFunctions, TakeKnownBranches
+    from opgraph.passes.manager import Pass, PassManager, PassReport, PassRun
+    from opgraph.passes.pipelines import fold_constants, infer_shapes, simplify, simplify_passes
+    from opgraph.passes.rewrite.patterns import AnyOf, Const, Maybe, Pattern
+    from opgraph.passes.rewrite.rewriter import Rewriter
+    from opgraph.passes.rewrite.rules import Match, Rule, rule
+    from opgraph.passes.rewrite.search import find_matches
+    from opgraph.passes.shape_arithmetic import RebuildShapes
 
 __all__ = [
     "AnyOf",
@@ -52,3 +57,23 @@ __all__ = [
     "simplify",
     "simplify_passes",
 ]
+
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
+    __dir__ = lazy.list_public_names(__name__)
+    __getattr__ = lazy.import_on_first_use(
+        __name__,
+        {
+            "basic": ["InferShapes", "MakePadsExplicit", "RemoveDeadNodes"],
+            "constant_folding": ["FoldConstants"],
+            "cse": ["MergeDuplicates"],
+            "decomposition": ["Decompose"],
+            "inliner": ["InlineFunctions", "TakeKnownBranches"],
+            "manager": ["Pass", "PassManager", "PassReport", "PassRun"],
+            "pipelines": ["fold_constants", "infer_shapes", "simplify", "simplify_passes"],
+            "rewrite.patterns": ["AnyOf", "Const", "Maybe", "Pattern"],
+            "rewrite.rewriter": ["Rewriter"],
+            "rewrite.rules": ["Match", "Rule", "rule"],
+            "rewrite.search": ["find_matches"],
+            "shape_arithmetic": ["RebuildShapes"],
+        },
+    )

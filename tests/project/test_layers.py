@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tests.support import ROOT
 
 LAYERS = [
-    "errors progress",
+    "errors lazy progress",
     "arguments",
     "dims",
     "types",
@@ -121,7 +121,7 @@ def test_an_init_file_holds_no_code():
         for node in tree.body
         if module.endswith("__init__") and isinstance(node, ast.FunctionDef | ast.ClassDef)
     ]
-    assert not [(module, name) for module, name in definitions if module != "opgraph.__init__"]  # It imports lazily.
+    assert not definitions
 
 
 def test_every_module_says_what_it_is_for():

@@ -9,4 +9,5 @@ evaluator's allocations are replayed with symbolic sizes. The entry point is `op
 - `memory`: what is allocated and freed at each node, and how fast a decoder's cache grows.
 - `totals`: sums of many symbolic sizes, and their summaries.
 - `leading_terms`: shortens a long formula to the few terms that matter.
+- `amounts`: reads a limit such as `2GiB`.
 """

@@ -2,15 +2,13 @@
 
 `memory_changes` replays what the evaluator does: a node allocates its outputs, and a tensor is freed after its last
 use. Weights are left out. `cache_bytes_per_token` recognises a decoder's key-value cache, which takes more memory with
-each token. `parse_bytes` reads the limits on memory that users give.
+each token.
 
 Amounts of bytes are `Dim`s, the same integer formulas that shapes are made of.
 """
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from decimal import Decimal
 from typing import NamedTuple
 
 from opgraph.analysis.costs.counting import (
@@ -25,14 +23,10 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import ZERO, product
 from opgraph.dims.facts import NO_FACTS
-from opgraph.errors import UsageError
 from opgraph.graph import Graph, Value
 from opgraph.graph.execution.interpreter import last_uses
 from opgraph.ops import If
 from opgraph.types import TensorType
-
-_AMOUNT_OF_MEMORY = r"\s*(?P<number>[0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
-_PREFIX_EXPONENTS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class MemoryChange(NamedTuple):
@@ -175,19 +169,3 @@ def _growing_axis(past: TensorType, present_types: list[TensorType]) -> int | No
         if includes_past and includes_new_tokens and NO_FACTS.decide(at_least(after, before)):
             return axis
     return None
-
-
-# Amounts of memory, as users type them.
-
-
-def parse_bytes(text: str) -> int:
-    """Return the number of bytes in an amount such as `512MB`, which counts in powers of 1000, or `2GiB`, of 1024.
-
-    Raises:
-        UsageError: If the text is no such amount.
-    """
-    match = re.fullmatch(_AMOUNT_OF_MEMORY, text.lower())
-    if not match:
-        raise UsageError(f"cannot read {text!r} as an amount of memory; expected one such as 512MB or 2GiB")
-    base = 1024 if match["binary"] else 1000
-    return int(Decimal(match["number"]) * base ** _PREFIX_EXPONENTS[match["prefix"]])

@@ -16,8 +16,8 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis import Cost, NodeCost
+from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.costs.counting import walk_node_costs
-from opgraph.analysis.costs.memory import parse_bytes
 from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.module_tree import Figures, build_tree, visible_modules

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
+from opgraph.analysis.op_counts import count_ops
 from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.cost_totals import format_totals, totals_json
 from opgraph.cli.loading import LoadOptions
@@ -28,7 +29,6 @@ from opgraph.cli.output import (
     shorten_name,
     wrap_text,
 )
-from opgraph.comparison.driver import count_ops
 from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
 from opgraph.formats.files import naming_file_in_errors

@@ -1,8 +1,7 @@
-"""The commands that pass a whole model through the library into a file: infer, fold, simplify, convert and draw.
+"""The commands that pass a whole model through the library into a file: infer, fold, simplify and convert.
 
-Those that write a model take the same steps. They check the output's name and opset first, so that a mistake there is
-reported before any long work. Then they load the model, make sure that the user's options have left it able to run,
-change it and save it.
+All take the same steps. They check the output's name and opset first, so that a mistake there is reported before any
+long work. Then they load the model, make sure that the user's options have left it able to run, change it and save it.
 
 The annotations of the parameters come from `opgraph.cli.options`, and declare the options to Typer. `loading` stands
 for those that all commands share, such as `--input` and `--set`.
@@ -12,14 +11,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opgraph import formats, passes
-from opgraph.analysis import valid_sizes
-from opgraph.analysis.costs.memory import parse_bytes
-from opgraph.analysis.sizes.assumptions import Assumption
+from opgraph import passes
+from opgraph.analysis.costs.amounts import parse_bytes
+from opgraph.analysis.op_counts import count_ops
 from opgraph.cli.checks import (
     advice_if_inconclusive,
     difference_json,
@@ -36,7 +34,6 @@ from opgraph.cli.options import (
     InputsFile,
     Json,
     MaxGrowth,
-    Model,
     Opset,
     Runtime,
     Skip,
@@ -46,14 +43,15 @@ from opgraph.cli.options import (
     read_arrays,
     split_commas,
 )
-from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn, warn_of_unknown_ops
-from opgraph.comparison import Comparison
-from opgraph.comparison.driver import compare_models, count_ops
-from opgraph.errors import OpgraphError, UsageError
+from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.errors import UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.side_files import stored_bytes
 from opgraph.graph import Graph
+
+if TYPE_CHECKING:
+    from opgraph.comparison import Comparison
 
 
 def infer(
@@ -70,7 +68,7 @@ def infer(
     graph = loading.load_model(source)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
-        passes.infer_shapes(graph)
+        passes.InferShapes().run(graph)
     warn_of_unknown_ops(graph)
     save_model(graph, target, opset)
 
@@ -163,6 +161,8 @@ def simplify(
         if keep_shapes:
             passes.infer_shapes(graph)
         if original is not None:
+            from opgraph.comparison.driver import compare_models  # Only `--check` needs it.
+
             labels = labels_stated_by_user(original, loading)
             comparison = compare_models(
                 original, graph, user_inputs, runtime, tolerance, stated_labels=labels, is_rewrite=True
@@ -192,38 +192,6 @@ def convert(
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
     save_model(graph, target, opset)
-
-
-def draw(
-    model: Model,
-    target: Annotated[Path, typer.Argument(metavar="OUT", help="A .dot, .svg or .png file.")],
-    loading: LoadOptions,
-    around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
-    depth: Annotated[int, typer.Option(min=0, metavar="K", help="How many steps from it.")] = 3,
-    hide_shapes: Annotated[
-        bool, typer.Option("--hide-shape-ops", help="Leave out shape arithmetic, which is otherwise dimmed.")
-    ] = False,
-) -> None:
-    """Draw the graph. Nodes that restrict the input sizes are amber; with --set, the one that fails is red.
-
-    Example: opgraph draw unet.onnx unet.svg --set H=600
-    """
-    graph, sizes = loading.load_symbolic(model)
-    failing_node = None
-    try:
-        violations = valid_sizes(graph).violations(sizes) if sizes else []
-        # An assumption is a limit of the analysis. Exceeding one does not mean that its node fails.
-        failures = [violation for violation in violations if not isinstance(violation, Assumption)]
-        if failures:
-            failing_node = failures[0].node
-        graph.infer()
-    except OpgraphError as error:
-        # A picture helps most when the model is faulty, so the error is only a warning.
-        failing_node = error.node
-        warn(f"{model}: {error}")
-    formats.draw(
-        graph, target, around=around, depth=depth, sizes=sizes, failing=failing_node, shape_ops=not hide_shapes
-    )
 
 
 def _optimize_and_convert(graph: Graph, run_passes: Callable[[Graph], object], opset: int | None) -> Graph:
@@ -266,7 +234,7 @@ def _save_and_report(
     print_table(["op", "before", "after"], rows, right_aligned=["before", "after"])
 
 
-def _print_passed_check(comparison: Comparison, has_user_inputs: bool) -> None:
+def _print_passed_check(comparison: "Comparison", has_user_inputs: bool) -> None:
     """Print what `simplify --check` has tried, and how closely the outputs agreed.
 
     Each trial is one run of both models. Its flags are the values that it gave to the inputs that select a branch.

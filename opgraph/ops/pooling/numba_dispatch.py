@@ -7,18 +7,21 @@ thread takes a *share* of them. The numpy kernels use the same threads.
 `OPGRAPH_FAST=1` takes numba at any size, and `OPGRAPH_FAST=0` never. `OPGRAPH_NUM_THREADS` sets the number of threads.
 """
 
-import concurrent.futures
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import cache, lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opgraph.graph.window import Taps, WindowAxis
 from opgraph.types import Array
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Axes = Sequence[WindowAxis | Taps]
 """What the outputs read along each spatial axis: a sliding window, or the irregular bins of an adaptive pooling."""
@@ -81,9 +84,11 @@ def _thread_count() -> int:
 
 
 @lru_cache(1)
-def _thread_pool(process_id: int) -> concurrent.futures.Executor:
+def _thread_pool(process_id: int) -> "Executor":
     """Return the shared pool. It is cached by the id of the process, because threads do not survive a fork."""
-    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="opgraph")
+    from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and only a large job needs it.
+
+    return ThreadPoolExecutor(thread_name_prefix="opgraph")
 
 
 # Calling the kernels. `numba_kernels` is imported inside the functions, as it loads numba, which is slow and optional.

@@ -26,7 +26,7 @@ from opgraph.types.value_types import inner_tensor_type, tensor_type
 _DEFAULT_DROPOUT_RATIO = 0.5
 
 
-def _make_rng(seed: float | None) -> np.random.RandomState:
+def _make_rng(seed: float | None) -> "np.random.RandomState":  # The quotes put off importing `np.random`.
     """Return a new random number generator. ONNX's seed is any float, whereas numpy's is an unsigned 32-bit integer."""
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 

@@ -156,7 +156,9 @@ def _nodes_connecting(sources: set[Value], values: Collection[Value]) -> set[Nod
 # Making up the data.
 
 
-def _input_data(value: Value, rank: int, sizes: Mapping[Symbol, int], scale: float, rng: np.random.Generator) -> Datum:
+def _input_data(
+    value: Value, rank: int, sizes: Mapping[Symbol, int], scale: float, rng: "np.random.Generator"
+) -> Datum:
     """Return the data for one input: its real contents if those are known, and otherwise random numbers.
 
     `rank` is used if the value's own is unknown. A negative `scale` negates numbers and inverts booleans.
@@ -195,7 +197,7 @@ def _evaluate_element(element: object, sizes: Mapping[Symbol, int]) -> object:
     return evaluate_dim(element, sizes) if isinstance(element, Dim) else element
 
 
-def _random_datum(value_type: ValueType, size_of: Callable[[Dim], int], rng: np.random.Generator) -> Datum:
+def _random_datum(value_type: ValueType, size_of: Callable[[Dim], int], rng: "np.random.Generator") -> Datum:
     """Return random data of a type, whose tensors must have a known rank and element type."""
     if isinstance(value_type, OptionalType | SequenceType):
         item = _random_datum(value_type.element, size_of, rng)

@@ -21,7 +21,7 @@ from itertools import islice
 
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.axis_flow import AxisFlow, validate_sizes
-from opgraph.analysis.costs.memory import parse_bytes
+from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import AdaptationError, ShapeError, UsageError

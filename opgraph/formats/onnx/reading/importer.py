@@ -21,8 +21,6 @@ from opgraph.arguments import check_int, check_kind, check_list
 from opgraph.errors import FormatError, GraphError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.annotations import attach_annotations
-from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
-from opgraph.formats.onnx.ml.table import ML_OPS
 from opgraph.formats.onnx.op_mapping import find_op_class
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.disputes import Disputed, find_dispute
@@ -421,9 +419,13 @@ class GraphReader:
         if calls_function or (spec is not None and payload.has_standard_body):
             op_class = FunctionCall
         elif spec is not None:
+            from opgraph.formats.onnx.ml.table import ML_OPS  # Most models need neither this table nor the next.
+
             op_class = ML_OPS.get((domain, node.op_type), Delegated)
-        elif (domain, node.op_type) in CONTRIB_OPS and not graphs:
-            op_class = CONTRIB_OPS[domain, node.op_type]
+        elif not graphs:
+            from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
+
+            op_class = CONTRIB_OPS.get((domain, node.op_type), ops.Opaque)
         op = op_class(op_type=node.op_type, op_domain=domain, payload=payload, graphs=graphs)
         if isinstance(op, FunctionCall) and calls_function:
             # Reading the body now makes a faulty function fail the load, and not some later inference.
