@@ -7,7 +7,7 @@ turns them into the node's result.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from opgraph.dims.atoms import INF, Bound, Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE, all_of, as_condition, compared_dims
 from opgraph.dims.expr import ONE, Broadcast, as_dim, fresh_symbol
 from opgraph.dims.facts import Facts
-from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, rewrite_assumptions, stays_within
+from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, SizeLimits, rewrite_assumptions, stays_within
 from opgraph.dims.ratio import FloatFormat, Ratio
 from opgraph.dims.simplify import simplify_condition
 from opgraph.errors import InputTypeError, ShapeError, UsageError
 from opgraph.graph.inference.session import (
     Doubt,
     InferableGraph,
+    NodeResult,
     Requirement,
     Session,
     Strength,
@@ -90,6 +91,7 @@ class Context:
         self._types_with_contents: list[TensorType] = []  # What `with_contents` has returned.
         self._bodies: dict[InferableGraph, SubgraphInference] = {}
         self._runs: dict[object, SubgraphRuns] = {}
+        self._deferred: _DeferredCheck | None = None
 
     # Questions about sizes.
 
@@ -547,6 +549,40 @@ def record_assumption(ctx: Context, condition: Condition, reason: str) -> None:
 def recorded_assumptions(ctx: Context) -> list[Requirement]:
     """Return the limits on sizes that the context's answers have rested on so far."""
     return [requirement for requirement in ctx._requirements if requirement.strength is Strength.ASSUMED]
+
+
+def defer_check(ctx: Context, check: Callable[[Context], None]) -> None:
+    """Put off a costly part of a rule until someone asks for the node's requirements, doubts or bodies.
+
+    `check` is then called with a context of its own, which knows what this one knows now. As the nodes downstream do
+    not wait for it, it must not raise, and may only record doubts, bodies, and conditions of strength MAYBE. A rule can
+    put off one check.
+    """
+    ctx._deferred = _DeferredCheck(ctx, check)
+
+
+class _DeferredCheck:
+    """A check that `defer_check` has put off. Calling this returns what it finds.
+
+    It runs in a session of its own, so it leaves no trace in the model's, and finds the same whenever it is called.
+    """
+
+    def __init__(self, ctx: Context, check: Callable[[Context], None]) -> None:
+        self._check = check
+        self._facts, self._depth = ctx.facts, ctx.depth
+        self._symbols, self._limits = ctx._session.symbols, ctx._session.limits
+        self._results: dict[bool, NodeResult] = {}  # An inference may be switched between a report and a rewrite.
+
+    def __call__(self) -> NodeResult:
+        for_rewrite = self._limits.for_rewrite
+        if for_rewrite not in self._results:
+            limits = SizeLimits(for_rewrite, self._limits.sides, self._limits.groups)
+            session = Session(Namer(self._symbols, mark="inner"), self._symbols, limits=limits)
+            ctx = Context(self._facts, 0, None, self._depth, session=session)
+            self._check(ctx)
+            findings = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts)
+            self._results[for_rewrite] = NodeResult((), self._facts, *findings)
+        return self._results[for_rewrite]
 
 
 def _has_value_symbols(value_ranges: Iterable[ValueRange]) -> bool:

@@ -260,7 +260,7 @@ class Inference:
         return None if body is None or body._diagnostics else body
 
     def _body_even_if_failed(self, node: Node, graph: object) -> Inference | None:
-        return next((body for body in _bodies_of(self._record(node)) if body.graph is graph), None)
+        return next((body for body in _bodies_of(self._record(node), only_stated=True) if body.graph is graph), None)
 
     def callee(self, node: Node) -> Inference | None:
         """Return the result for the function body or decomposition that computes a node, or None if it has none."""
@@ -361,7 +361,7 @@ class Inference:
         if isinstance(record, Diagnostic):
             if record.node is node:
                 self._diagnostics[node] = record
-        elif record.requirements:
+        elif record.stated_requirements or record.deferred:
             self._nodes_with_requirements[node] = None
 
     def _discard(self, node: Node) -> None:
@@ -402,7 +402,7 @@ class Inference:
 
     def _invalidate_subgraph(self, parent_node: Node, subgraph: object, is_pass_edit: bool) -> None:
         """Note that a subgraph of one of this graph's nodes was edited."""
-        bodies = _bodies_of(self._records.get(parent_node))
+        bodies = _bodies_of(self._records.get(parent_node), only_stated=True)
         if not any(body.graph is subgraph and not body._is_stale for body in bodies):
             self._force_reinfer(parent_node)  # There is no nested result that could follow the edit.
         elif is_pass_edit:
@@ -471,7 +471,7 @@ class Inference:
         old = self._rule_arguments[node]
         if old.op is not arguments.op or (old.facts, old.operands) != (arguments.facts, arguments.operands):
             return False
-        return all(body._matches_last_summary() for body in _bodies_of(self._records[node]))
+        return all(body._matches_last_summary() for body in _bodies_of(self._records[node], only_stated=True))
 
     def _matches_last_summary(self) -> bool:
         """Return whether this graph still gives what its parent node was last told: the same summary, or an error."""
@@ -480,8 +480,12 @@ class Inference:
         return not self._all_diagnostics() and self._summarize() == self._last_summary
 
 
-def _bodies_of(record: NodeResult | Diagnostic | None) -> list[Inference]:
-    """Return the results for the graphs that a node runs, from the node's record."""
+def _bodies_of(record: NodeResult | Diagnostic | None, only_stated: bool = False) -> list[Inference]:
+    """Return the results for the graphs that a node runs, from the node's record.
+
+    `only_stated` leaves out a decomposition that the rule has put off. That is no subgraph, and is never edited.
+    """
     if not isinstance(record, NodeResult):
         return []
-    return [body for body in record.bodies if isinstance(body, Inference)]
+    bodies = record.stated_bodies if only_stated else record.bodies
+    return [body for body in bodies if isinstance(body, Inference)]

@@ -22,7 +22,7 @@ from opgraph.graph.inference.session import NodeResult, Strength, depends_only_o
 from opgraph.graph.names import Namer
 from opgraph.graph.node import Node
 from opgraph.graph.op import Op
-from opgraph.graph.traversal import ancestors
+from opgraph.graph.traversal import ancestors, by_order_index
 from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type
@@ -77,7 +77,13 @@ class ModelInference(Inference):
 
     def input_conditions(self) -> list[Condition]:
         """Return the conditions that the spec puts on the inputs' sizes, from the nodes that the outputs depend on."""
-        requirements = [(node, item) for node, item in self.requirements() if item.strength is not Strength.MAYBE]
+        self._update()
+        requirements = [
+            (node, item)
+            for node in sorted(self._nodes_with_requirements, key=by_order_index)
+            for item in self.result_for(node).stated_requirements  # A deferred check finds none of these strengths.
+            if item.strength in (Strength.ALWAYS, Strength.SPEC)
+        ]
         if not requirements:
             return []
         live_nodes = self.graph.cached(_live_nodes)
@@ -146,9 +152,10 @@ class ModelInference(Inference):
             return
         arguments = self._rule_arguments[node]
         # The earlier node already reports the conditions and doubts. The assumptions go with the types.
-        assumptions = tuple(item for item in earlier.requirements if item.strength is Strength.ASSUMED)
+        assumptions = tuple(item for item in earlier.stated_requirements if item.strength is Strength.ASSUMED)
         facts = arguments.facts.merge(earlier.facts)
-        self._store(node, earlier._replace(facts=facts, requirements=assumptions, doubts=()))
+        shared = NodeResult(earlier.types, facts, assumptions, earlier.bodies, (), earlier.is_disputed, earlier.runs)
+        self._store(node, shared)
         self._rule_arguments[node] = arguments  # `_store` has discarded them.
         self._nodes_sharing_symbols.append(node)
 

@@ -12,7 +12,7 @@ types, so that no node's condition is proved from itself.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -196,10 +196,13 @@ def _is_short_formula(dim: Dim) -> bool:
 
 def _has_vague_types(this_round: Inference, facts: Facts) -> bool:
     """Return whether any type in the model, subgraphs included, stays vague when it is simplified under the facts."""
-    types: set[ValueType] = set()
-    for inference in this_round.with_nested():
-        types.update(inference.all_types())
-    for value_type in types:
+    if _is_any_vague(this_round.all_types(), facts):
+        return True  # This spares the tracing of the decompositions that shape rules have put off.
+    return any(_is_any_vague(body.all_types(), facts) for body in this_round.with_nested()[1:])
+
+
+def _is_any_vague(types: Iterable[ValueType], facts: Facts) -> bool:
+    for value_type in dict.fromkeys(types):
         if _is_vague(value_type) and _is_vague(map_dims(value_type, lambda dim: simplify_dim(facts, dim))):
             return True
     return False

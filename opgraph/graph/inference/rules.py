@@ -107,6 +107,7 @@ def infer_op(
         tuple(ctx._doubts),
         ctx._is_disputed,
         ctx._runs,
+        ctx._deferred,
     )
 
     # A symbol that was made for this node must not be shared with another node.
@@ -278,6 +279,8 @@ def _may_run_kernel(op: Op, inputs: OperandTypes, ctx: Context) -> bool:
     if largest_integer_attribute(op) > _MAX_INTEGER_ATTRIBUTE:
         return False
     if ctx._bodies:  # Inferring them has given all that is known, and running them could take any time.
+        return False
+    if ctx._deferred:  # That check may yet find that the kernel is not made for such inputs.
         return False
     # A doubt's subject is the input whose elements may be wrong. A doubt without one is about the node as a whole, and
     # then the kernel may not be made for such inputs.

@@ -8,7 +8,7 @@ order of imports, so a shape rule sees a subgraph only through the two protocols
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import attrs
@@ -128,23 +128,44 @@ class InferableGraph(Protocol):
 class NodeResult(NamedTuple):
     """All that inference says of one node.
 
+    A shape rule may put off a check that cannot affect any type, fact or error; see `context.defer_check`. The fields
+    `stated_*` have only what the rule found at once. `requirements`, `bodies` and `doubts` make that check if there is
+    one, and include what it finds.
+
     Attributes:
         types: The type of each output.
         facts: What holds of the sizes once the node has run: what it and all the nodes upstream of it require.
-        requirements: The conditions that the node adds to those upstream.
-        bodies: The inference of each subgraph, function body or decomposition that the shape rule inferred.
-        doubts: The ways in which the node may fail although its requirements hold.
+        stated_requirements: The conditions that the node adds to those upstream.
+        stated_bodies: The inference of each subgraph, function body or decomposition that the shape rule inferred.
+        stated_doubts: The ways in which the node may fail although its requirements hold.
         is_disputed: Whether runtimes and the spec disagree on the node, so that it must not be folded or rewritten.
         runs: How often the node runs each subgraph, where its rule has said so.
+        deferred: Makes the check that the rule has put off, and returns what that alone finds. None if there is none.
     """
 
     types: tuple[ValueType, ...]
     facts: Facts
-    requirements: tuple[Requirement, ...] = ()
-    bodies: tuple[SubgraphInference, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    stated_requirements: tuple[Requirement, ...] = ()
+    stated_bodies: tuple[SubgraphInference, ...] = ()
+    stated_doubts: tuple[Doubt, ...] = ()
     is_disputed: bool = False
     runs: Mapping[object, SubgraphRuns] = {}
+    deferred: Callable[[], NodeResult] | None = None
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """All the conditions that the node adds to those upstream."""
+        return self.stated_requirements + (self.deferred().requirements if self.deferred else ())
+
+    @property
+    def bodies(self) -> tuple[SubgraphInference, ...]:
+        """The inference of each subgraph, function body or decomposition of the node."""
+        return self.stated_bodies + (self.deferred().bodies if self.deferred else ())
+
+    @property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """All the ways in which the node may fail although its requirements hold."""
+        return (self.deferred().doubts if self.deferred else ()) + self.stated_doubts
 
     @property
     def conditions(self) -> list[Condition]:

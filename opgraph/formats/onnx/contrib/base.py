@@ -6,7 +6,7 @@ condition of strength MAYBE), which is no error but keeps opgraph from promising
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from opgraph.dims import Dim
@@ -15,6 +15,7 @@ from opgraph.formats.onnx.contrib.attributes import NodeAttributes, UnclearFlagE
 from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.graph import Context, Op, Value
 from opgraph.graph.decompose import decomposition_graph
+from opgraph.graph.inference.context import defer_check
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.signatures import InputSignature
 from opgraph.ops import Opaque
@@ -101,7 +102,7 @@ class ContribOp(Opaque):
         first_input = next(inner_tensor_type(input_type) for input_type in inputs if input_type is not None)
         expect_nonempty(ctx, [*(first_input.known_dims or ()), *(inferred[0].known_dims or ())], "the tensors")
         if type(self).decompose is not ContribOp.decompose:
-            self._expect_what_decomposition_needs(ctx, inputs)
+            defer_check(ctx, partial(self._expect_what_decomposition_needs, inputs=inputs))
         return [*inferred, *declared[len(inferred) :]]
 
     def compute(self, *inputs: Array | None) -> Datum | tuple[Datum, ...]:
@@ -124,7 +125,8 @@ class ContribOp(Opaque):
     def _expect_what_decomposition_needs(self, ctx: Context, inputs: Sequence[ValueType | None]) -> None:
         """Infer the decomposition, and record its conditions and errors as doubts.
 
-        None of them is a requirement, because the runtime may be more lenient than the standard ops.
+        None of them is a requirement, because the runtime may be more lenient than the standard ops. So this
+        changes no type and raises no error, and is done only when the node's conditions or cost are asked for.
         """
         graph = None
         try:
