@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 import opgraph as og
+from opgraph.errors import ShapeError
 from opgraph.formats.onnx.contrib.activations import BiasAdd
 from tests.support import parse
 
@@ -45,5 +46,6 @@ def test_answers_do_not_depend_on_the_order_of_the_questions():
 
 
 def test_what_the_runtime_checks_is_still_an_error_at_once():
-    with pytest.raises(og.ShapeError, match="BiasAdd"):
-        og.infer_shapes(load(MODEL.replace("float[320] bias", "float[640] bias")))
+    model = "(float[N, 3] a, float[4, 5] b) => (float[?, ?] y) { y = com.microsoft.FusedMatMul(a, b) }"
+    with pytest.raises(ShapeError, match="FusedMatMul"):
+        og.infer_shapes(load(model))
