@@ -22,6 +22,15 @@ This is not a union because a mapping's key type is invariant, so that a `dict[s
 """
 
 
+class NamedSizes(dict[str, _T]):
+    """Sizes whose keys are known to be names.
+
+    Evaluating a formula first checks every key of an ordinary mapping, however few symbols the formula has. Code that
+    evaluates many formulas at the same sizes wraps them in this class, which is taken on trust. For the same reason it
+    is never handed to a user, who might add other keys.
+    """
+
+
 def symbol_name(key: SymbolLike) -> str:
     """Return the name of a symbol that is given as text, as a sympy symbol or as a dim.
 
@@ -64,7 +73,8 @@ def by_name(sizes: Mapping[SymbolLike, _T]) -> dict[str, _T]:
 
 def values_by_symbol(symbols: Iterable[Symbol], sizes: Mapping[SymbolLike, _T]) -> dict[Symbol, _T]:
     """Look symbols up by name. Those that are anonymous, or that are missing from `sizes`, are left out."""
-    if type(sizes) is not dict or not _ONLY_STR.issuperset(map(type, sizes)):
+    has_only_names = type(sizes) is NamedSizes or (type(sizes) is dict and _ONLY_STR.issuperset(map(type, sizes)))
+    if not has_only_names:
         sizes = by_name(sizes)
     return {
         variable: sizes[variable.name]

@@ -201,7 +201,7 @@ def _product_bound(symbols: tuple[Symbol, ...], assumed: AssumedSizes) -> float:
     while remaining:
         sizes = frozenset(filter(_is_size, remaining))
         if assumed.groups is not None:
-            sizes = max((sizes & group for group in assumed.groups), key=_size_then_order, default=frozenset())
+            sizes = _largest_part_in_one_group(sizes, assumed.groups)
         factor = sizes or frozenset([min(remaining, key=atom_order)])
         intervals = (_assumed_bounds({(symbol,): 1}, assumed) for symbol in factor)
         bounds = [float(max(-low, high)) for low, high in intervals]
@@ -212,6 +212,26 @@ def _product_bound(symbols: tuple[Symbol, ...], assumed: AssumedSizes) -> float:
             result *= bounds[0]
         remaining -= Counter(factor)
     return result
+
+
+def _largest_part_in_one_group(sizes: frozenset[Symbol], groups: SymbolGroups) -> frozenset[Symbol]:
+    """Return as many of the sizes as are in one group. A model may have many groups, so few are looked at."""
+    groups_of = _groups_by_symbol(groups)
+    grouped = sorted(filter(groups_of.__contains__, sizes), key=lambda symbol: len(groups_of[symbol]))
+    parts = [frozenset([symbol]) for symbol in grouped]
+    # A group with two or more of the sizes is found through either, so the size that is in the most can be skipped.
+    parts += [sizes & group for symbol in grouped[:-1] for group in groups_of[symbol]]
+    return max(parts, key=_size_then_order, default=frozenset())
+
+
+@lru_cache(16)
+def _groups_by_symbol(groups: SymbolGroups) -> dict[Symbol, list[frozenset[Symbol]]]:
+    """Return the groups that each symbol is in."""
+    groups_of: dict[Symbol, list[frozenset[Symbol]]] = {}
+    for group in groups:
+        for symbol in group:
+            groups_of.setdefault(symbol, []).append(group)
+    return groups_of
 
 
 def _size_then_order(symbols: frozenset[Symbol]) -> tuple[int, list[AtomOrder]]:
