@@ -22,7 +22,7 @@ from opgraph.cli.plugins import import_custom_ops
 from opgraph.dims import Condition, Dim, condition
 from opgraph.dims.conditions import all_of
 from opgraph.errors import FormatError, UsageError, unknown_name_error
-from opgraph.formats import load
+from opgraph.formats.api import load_path
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.assumed import on_input_symbols, restate
@@ -121,7 +121,7 @@ class LoadOptions:
     def _load_without_sets(self, path: Path, name_dims: bool) -> Graph:
         """Load a model, and apply every option but `--set`."""
         import_custom_ops(self.op_files)
-        graph = load(path, overhang=self.overhang)
+        graph = load_path(path, overhang=self.overhang, in_place=True)
         if self.inputs:
             graph.reshape(_parse_input_shapes(graph, self.inputs))
         if self.values:

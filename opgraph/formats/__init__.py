@@ -3,7 +3,8 @@
 `api` has `load`, `save` and `to_onnx`, which hand a file to the subpackage for its format: `onnx`, or `openvino` for
 OpenVINO IR. Each format's library is imported only when a file needs it. Both formats may keep a model's weights in a
 *side file* beside it: `weights` reads and writes those, and `side_files` decides which file a save may overwrite.
-`files` makes each write atomic, `provenance` tells where a graph and its nodes came from, and `drawing` makes pictures.
+`model_file` keeps a model's own file readable for the weights in it, and `files` makes each write atomic. `provenance`
+tells where a graph and its nodes came from, and `drawing` makes pictures.
 """
 
 from typing import TYPE_CHECKING

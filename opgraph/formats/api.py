@@ -38,7 +38,8 @@ def load(
     Args:
         source: A path, a ModelProto, or the bytes of a binary ONNX model or a file object that gives them. A `.xml`
             file is OpenVINO IR, ONNX's text forms have the extensions that `onnx.save` gives them, and any other file
-            is binary ONNX. A ModelProto's weights are not copied, so do not change it while the graph is in use.
+            is binary ONNX. A ModelProto's weights are not copied, so do not change it while the graph is in use. A
+            model's own file may be changed or deleted afterwards.
         overhang: Whether the window of an ONNX pooling may reach past the end of an input that is too short for it, and
             give one output, as in ONNX Runtime. By default such an input is an error, as in the spec.
 
@@ -67,10 +68,19 @@ def load(
         data = _read_bytes(source)
         _check_is_binary(data)
         return load_bytes(data, overhang)
-    path = Path(os.fsdecode(source))
+    return load_path(Path(os.fsdecode(source)), overhang=overhang, in_place=False)
+
+
+def load_path(path: Path, *, overhang: bool, in_place: bool) -> Graph:
+    """Read a model from a file, as `load` does.
+
+    With `in_place`, the large weights of an ONNX file are read from the file itself, rather than from a private copy.
+    If another program rewrites the file, reading them raises `FormatError`. So that is only for a short-lived graph.
+    """
     with naming_file_in_errors(path):
         with path.open("rb") as file:
             header = file.read(len(_GIT_LFS_HEADER))
+            piped = None if file.seekable() else header + file.read()  # A pipe cannot be read a second time.
         if not header:
             raise FormatError("the file is empty")
         if header == _GIT_LFS_HEADER:
@@ -81,7 +91,7 @@ def load(
             return read_ir(path)
         from opgraph.formats.onnx.storage import load_file
 
-        return load_file(path, ONNX_SERIALIZATIONS.get(path.suffix.lower(), "protobuf"), overhang)
+        return load_file(path, ONNX_SERIALIZATIONS.get(path.suffix.lower(), "protobuf"), overhang, in_place, piped)
 
 
 def _read_bytes(source: object) -> bytes:

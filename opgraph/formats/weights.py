@@ -10,7 +10,7 @@ import math
 import os
 import shutil
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
@@ -18,8 +18,10 @@ import numpy as np
 
 from opgraph.errors import FormatError
 from opgraph.formats.files import atomic_write
+from opgraph.formats.model_file import Region
 from opgraph.progress import track
 from opgraph.types import Array, ElementType, Tensor
+from opgraph.types.tensor import PartialLoader
 
 _ALIGNMENT = 64  # Each tensor begins at a multiple of this many bytes.
 _COPY_CHUNK_BYTES = 1 << 24
@@ -74,10 +76,58 @@ def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array
     return data.view(dtype.numpy).reshape(shape)
 
 
+class RegionLoader(PartialLoader):
+    """Reads a tensor from a region of the model's own file."""
+
+    __slots__ = ("_dtype", "_region", "_shape")
+
+    def __init__(self, region: Region, dtype: ElementType, shape: tuple[int, ...]) -> None:
+        self._region = region
+        self._dtype = dtype
+        self._shape = shape
+
+    def __call__(self) -> Array:
+        return self.read_flat(0, math.prod(self._shape)).reshape(self._shape)
+
+    def read_flat(self, start: int, stop: int) -> Array:
+        bits = self._dtype.bits
+        data = self._region.read(start * bits // 8, (stop * bits + 7) // 8)
+        return from_bytes(np.frombuffer(data, np.uint8), self._dtype, (stop - start,))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RegionLoader, (self._region, self._dtype, self._shape)
+
+
 def to_bytes(tensor: Tensor) -> Array:
     """Encode a tensor as a flat array of bytes. This is the inverse of `from_bytes`."""
-    data = np.ascontiguousarray(tensor.read()).reshape(-1).view(np.uint8)
-    if (bits := tensor.dtype.bits) < 8:
+    return _encode(tensor.read(), tensor.dtype)
+
+
+class TensorBytes:
+    """The bytes that `to_bytes` gives, for a writer that takes them piece by piece.
+
+    Attributes:
+        size: The number of bytes.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self.size = tensor.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        """Read or compute the tensor, and yield its bytes in parts."""
+        written = 0
+        for chunk in self._tensor.read_chunks():
+            data = _encode(chunk, self._tensor.dtype)
+            written += data.size
+            yield data.data
+        if written != self.size:  # The `load` function of a lazy tensor may be the user's.
+            raise FormatError(f"the tensor {self._tensor} needs {self.size} bytes, but its data has {written}")
+
+
+def _encode(array: Array, dtype: ElementType) -> Array:
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if (bits := dtype.bits) < 8:
         bits_per_element = np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
         return np.packbits(bits_per_element, bitorder="little")
     return data
@@ -107,7 +157,7 @@ class WeightLayout:
         """Write each tensor at `start` plus its offset, and end the file after the last one."""
         for offset, tensor in track(list(self._placed.values()), "Writing weights"):
             file.seek(start + offset)
-            file.write(to_bytes(tensor).data)
+            file.writelines(TensorBytes(tensor).chunks())
         file.truncate(start + self.size)
 
 

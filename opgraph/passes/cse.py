@@ -119,13 +119,15 @@ def _prefix(tensor: Tensor) -> Hashable:
     """Return a key of the tensor's leading elements."""
     if not tensor.is_loaded and isinstance(tensor.source, Deferred):
         return id(tensor)  # Folding has put off computing this tensor, and comparing it would force that.
-    data = tensor.read().reshape(-1)[:_PREFIX_LENGTH]
+    data = next(tensor.read_chunks(_PREFIX_LENGTH), np.empty(0))
     return tuple(data) if tensor.dtype is ElementType.STRING else data.tobytes()
 
 
 def _digest(tensor: Tensor) -> Hashable:
     """Return a key of all the tensor's elements."""
-    data = tensor.read().reshape(-1)
     if tensor.dtype is ElementType.STRING:
-        return tuple(data)
-    return hashlib.blake2b(np.ascontiguousarray(data).view(np.uint8).data).digest()
+        return tuple(tensor.read().reshape(-1))
+    digest = hashlib.blake2b()
+    for chunk in tensor.read_chunks():
+        digest.update(np.ascontiguousarray(chunk).view(np.uint8).data)
+    return digest.digest()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -19,10 +20,24 @@ from opgraph.types.value_types import TensorType, has_tracked_elements, static_t
 Array: TypeAlias = NDArray[Any] | Any
 # What a graph value holds at run time: a tensor, a sequence of tensors, or None for an empty optional.
 Datum: TypeAlias = Array | list[Array] | None
-_CHUNK_BYTES = 1 << 20  # Tensors are compared in chunks of this size, to stop early and to use little memory.
+_CHUNK_LENGTH = 1 << 18  # Tensors are compared in chunks of this many elements, to stop early and to use little memory.
 _MAX_PRINTED_ELEMENTS = 8
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxlist = _SHORT_REPR.maxlevel = _MAX_PRINTED_ELEMENTS
+
+
+class PartialLoader(ABC):
+    """A `load` function for `Tensor.lazy` that can also read a part of the data, and that can be pickled."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __call__(self) -> Array:
+        """Return all the data."""
+
+    @abstractmethod
+    def read_flat(self, start: int, stop: int) -> Array:
+        """Return a range of the elements in row-major order. `start` is a multiple of 8, and so begins a byte."""
 
 
 @final
@@ -126,6 +141,28 @@ class Tensor:
             return self._load()
         return self._array
 
+    def read_chunks(self, length: int = _CHUNK_LENGTH) -> Iterator[Array]:
+        """Yield the elements in row-major order as flat arrays, reading no more of a file than each one needs.
+
+        Args:
+            length: The number of elements in each array but the last. It must be a positive multiple of 8.
+
+        Raises:
+            UsageError: If `length` is not such a number.
+
+        Example:
+            >>> [chunk.tolist() for chunk in og.Tensor(range(10)).read_chunks(8)]
+            [[0, 1, 2, 3, 4, 5, 6, 7], [8, 9]]
+        """
+        if type(length) is not int or length <= 0 or length % 8:
+            raise wrong_kind_error(length, "length", "a positive multiple of 8", "tensor.read_chunks(1024)")
+        size, load = self.size, self._load
+        starts = range(0, size, length)
+        if self._array is None and isinstance(load, PartialLoader):
+            return (load.read_flat(start, min(start + length, size)) for start in starts)
+        flat = self.read().reshape(-1)
+        return (flat[start : start + length] for start in starts)
+
     @property
     def size(self) -> int:
         """The number of elements."""
@@ -160,10 +197,8 @@ class Tensor:
             return False
         if self.dtype is ElementType.STRING:
             return bool(np.array_equal(self.read(), other.read()))
-        a, b = _as_bytes(self.read()), _as_bytes(other.read())
-        for start in range(0, a.size, _CHUNK_BYTES):
-            chunk = slice(start, start + _CHUNK_BYTES)
-            if not np.array_equal(a[chunk], b[chunk]):
+        for a, b in zip(self.read_chunks(), other.read_chunks()):
+            if a.tobytes() != b.tobytes():
                 return False
         return True
 
@@ -171,6 +206,8 @@ class Tensor:
         return hash(self.type)
 
     def __reduce__(self) -> tuple[object, ...]:
+        if isinstance(self._load, PartialLoader):  # Other records of the file in a pickled graph may need the source.
+            return Tensor.lazy, (self.dtype, self.shape, self._load, self.source)
         return Tensor.sharing, (np.asarray(self.read()),)
 
     def __deepcopy__(self, memo: object) -> Tensor:
@@ -185,7 +222,3 @@ class Tensor:
         if self.dtype.is_float:
             array = np.array([float(f"{item:.6g}") for item in array.ravel().tolist()]).reshape(self.shape)
         return f"{header} {_SHORT_REPR.repr(array.tolist())}"
-
-
-def _as_bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -10,7 +10,7 @@ own schemas.
 - `tensors`, `value_types` and `annotations` convert the other messages, in both directions.
 - `sources` has the records by which a graph remembers its file, so that saving it loses nothing.
 - `storage` loads and saves files, with `serialization` for the binary and text encodings and `external_data` for
-  weights in other files.
+  weights in other files. `large_tensors` keeps the large weights of a binary file out of protobuf, by means of `wire`.
 - `contrib` defines ONNX Runtime's own ops, and `ml` those of the domain `ai.onnx.ml`.
 - `backend_api` implements the interface that ONNX's conformance suite drives.
 """

@@ -5,9 +5,11 @@ An encoding has the name that `onnx.serialization` gives it: `protobuf` for the 
 text is checked before it is parsed, and a model is refused if its text would not give it back.
 """
 
-import mmap
+import contextlib
+import io
 import warnings
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -15,9 +17,13 @@ from google.protobuf import json_format, message, text_format
 from onnx import GraphProto, ModelProto, TensorProto, serialization
 
 from opgraph.errors import FormatError, LimitError
+from opgraph.formats.model_file import ModelFile
 from opgraph.formats.onnx.external_data import external_locations, stored_tensors
+from opgraph.formats.onnx.large_tensors import DataSplicer, EmbeddedTensors, split_model
 from opgraph.formats.onnx.tensors import TensorReader, dtype_from_code
 from opgraph.formats.onnx.text_comments import read_comments, split_comments, write_comments
+from opgraph.formats.onnx.wire import MAX_MESSAGE_BYTES, WireError, total_size
+from opgraph.progress import track
 
 # For a damaged file, the parsers raise several built-in errors besides their own.
 _PARSE_ERRORS = (
@@ -37,17 +43,51 @@ _MAX_DETAIL_LENGTH = 300  # A parser's message is cut to this many characters.
 _MAX_BRACKET_DEPTH = 200
 # Every reference to external data has this key. Searching a file for it is much quicker than visiting every tensor.
 _LOCATION_KEY = b"location"
+_MIN_SPLIT_BYTES = 1 << 22  # A smaller file is read whole, as its weights take little memory.
 
 
-def parse_model(source: Path | bytes, encoding: str) -> ModelProto:
-    """Return the model in a file or in bytes, without its external data, or raise `FormatError` if there is none."""
+def read_file(path: Path, encoding: str, in_place: bool) -> tuple[bytes, EmbeddedTensors]:
+    """Return the contents of a file. In a large binary one, stubs take the place of the tensors that come with it.
+
+    `in_place` is as for `ModelFile.keep`.
+    """
+    if not _is_worth_splitting(path, encoding):
+        return path.read_bytes(), {}
+    with contextlib.ExitStack() as cleanup:
+        file = cleanup.enter_context(contextlib.closing(ModelFile(path)))
+        data, embedded = _split(file)
+        if not embedded:
+            return data, {}
+        if not file.keep(in_place):
+            return file.read(0, file.size), {}
+        cleanup.pop_all()
+        return data, embedded
+
+
+def _is_worth_splitting(path: Path, encoding: str) -> bool:
+    return encoding == "protobuf" and path.is_file() and path.stat().st_size >= _MIN_SPLIT_BYTES
+
+
+def _split(file: ModelFile) -> tuple[bytes, EmbeddedTensors]:
+    if file.size > MAX_MESSAGE_BYTES:
+        raise FormatError("not an ONNX model, as it is past protobuf's limit of 2 GB")
+    try:
+        return split_model(file, file.size)
+    except WireError as error:
+        raise _not_a_model_error(str(error)) from None
+
+
+def _not_a_model_error(detail: str) -> FormatError:
+    one_line = " ".join(detail.split())[:_MAX_DETAIL_LENGTH]
+    return FormatError(f"not an ONNX model, or a truncated one ({one_line})")
+
+
+def parse_model(contents: bytes, encoding: str) -> ModelProto:
+    """Return the model in a file's contents, without its external data, or raise `FormatError` if there is none."""
     data: str | bytes
     comments: list[str] = []
     try:
-        if isinstance(source, bytes):
-            data = source
-        else:
-            data = source.read_bytes() if encoding == "protobuf" else source.read_text("utf-8-sig")
+        data = contents if encoding == "protobuf" else io.TextIOWrapper(io.BytesIO(contents), "utf-8-sig").read()
         if encoding == "onnxtxt":
             data, comments = split_comments(str(data))
             _check_bracket_depth(data)
@@ -58,8 +98,7 @@ def parse_model(source: Path | bytes, encoding: str) -> ModelProto:
     except _PARSE_ERRORS as error:
         has_bytes_message = error.args and isinstance(error.args[0], bytes)
         detail = error.args[0].decode(errors="replace") if has_bytes_message else str(error)
-        one_line = " ".join(detail.split())[:_MAX_DETAIL_LENGTH]
-        raise FormatError(f"not an ONNX model, or a truncated one ({one_line})") from None
+        raise _not_a_model_error(detail) from None
     read_comments(model, comments)
     return model
 
@@ -76,22 +115,37 @@ def serialize_model(model: ModelProto, encoding: str) -> bytes:
     try:
         return serialization.registry.get(encoding).serialize_proto(model)
     except message.EncodeError:
-        raise LimitError("the model is past protobuf's limit of 2 GB; save it with external data") from None
+        raise _too_large_error() from None
+
+
+def write_spliced(model: ModelProto, splicer: DataSplicer, file: BinaryIO) -> None:
+    """Write a binary model in which `splicer` has put markers, with one tensor at most in memory at a time."""
+    parts = splicer.splice(serialize_model(model, "protobuf"))
+    if total_size(parts) > MAX_MESSAGE_BYTES:
+        raise _too_large_error()
+    for part in track(parts, "Writing weights") if len(parts) > 1 else parts:
+        file.writelines([part] if isinstance(part, bytes) else part.chunks())
+
+
+def _too_large_error() -> LimitError:
+    return LimitError("the model is past protobuf's limit of 2 GB; save it with external data")
 
 
 def data_locations(path: Path, encoding: str) -> list[str]:
     """Return the names of the files that hold the external data of the model in this file."""
-    return external_locations(parse_model(path, encoding)) if may_have_external_data(path) else []
+    if _is_worth_splitting(path, encoding):
+        with contextlib.closing(ModelFile(path)) as file:
+            contents, _ = _split(file)
+    elif path.stat().st_size > MAX_MESSAGE_BYTES:  # Such a text is a data set that lies beside the models.
+        return []
+    else:
+        contents = path.read_bytes()
+    return external_locations(parse_model(contents, encoding)) if may_have_external_data(contents) else []
 
 
-def may_have_external_data(source: Path | bytes) -> bool:
-    """Return False if a quick search, without parsing, shows that a model's file or bytes name no external data."""
-    if isinstance(source, bytes):
-        return _LOCATION_KEY in source
-    if not source.is_file() or not source.stat().st_size:  # A pipe or an empty file cannot be mapped.
-        return False
-    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return contents.find(_LOCATION_KEY) >= 0
+def may_have_external_data(contents: bytes) -> bool:
+    """Return False if a quick search, without parsing, shows that a file's contents name no external data."""
+    return _LOCATION_KEY in contents
 
 
 # The text syntax

@@ -21,7 +21,9 @@ from onnx import (
 )
 
 from opgraph.errors import FormatError
+from opgraph.formats.onnx.large_tensors import EmbeddedTensors
 from opgraph.formats.onnx.schemas import NEWEST_OPSET
+from opgraph.formats.onnx.tensors import source_message
 from opgraph.formats.onnx.value_types import ASSUMPTIONS_KEY, FORMULAS_KEY
 from opgraph.graph import Graph, Op
 from opgraph.graph.leaves import Constant
@@ -78,14 +80,14 @@ class InitializerSource(NamedTuple):
 
     def metadata(self) -> dict[str, str]:
         """Return the metadata of the input's declaration, or else of the initializer's tensor."""
-        proto = self.op.value.source if isinstance(self.op, Constant) else self.info
+        proto = source_message(self.op.value) if isinstance(self.op, Constant) else self.info
         if isinstance(proto, SparseTensorProto):
             proto = proto.values
         return decode_metadata(proto.metadata_props) if isinstance(proto, TensorProto | ValueInfoProto) else {}
 
 
 class GraphSource(NamedTuple):
-    """The source of a graph or a subgraph. The last three fields are set only for a model's main graph."""
+    """The source of a graph or a subgraph. The fields from `model` on are set only for a model's main graph."""
 
     proto: GraphProto
     node_count: int
@@ -97,6 +99,8 @@ class GraphSource(NamedTuple):
     """Whether a copy of `model` is just what the exporter would write for the unedited graph."""
     path: Path | None = None
     """The file that was read, unless the model was given as a ModelProto."""
+    embedded: EmbeddedTensors = {}
+    """The large tensors that were left in that file, and for which `model` has stubs."""
 
     def origin(self) -> tuple[str, str]:
         """Return the format with its version, and the program that wrote the file, as text for a report."""

@@ -13,8 +13,15 @@ from onnx import ModelProto
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.files import atomic_write
 from opgraph.formats.onnx.external_data import embed_non_graph_tensors, external_locations
+from opgraph.formats.onnx.large_tensors import DataSplicer
 from opgraph.formats.onnx.reading.importer import read_model
-from opgraph.formats.onnx.serialization import may_have_external_data, parse_model, serialize_model
+from opgraph.formats.onnx.serialization import (
+    may_have_external_data,
+    parse_model,
+    read_file,
+    serialize_model,
+    write_spliced,
+)
 from opgraph.formats.onnx.sources import source_model
 from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorWriter, is_external
 from opgraph.formats.onnx.writing.exporter import write_model
@@ -25,12 +32,22 @@ from opgraph.graph import Graph
 from opgraph.types import Tensor
 
 
-def load_file(path: Path, encoding: str, overhang: bool) -> Graph:
-    """Read the model in a file. `overhang` is as for `opgraph.load`."""
-    model = parse_model(path, encoding)
-    if may_have_external_data(path):
+def load_file(path: Path, encoding: str, overhang: bool, in_place: bool, piped: bytes | None = None) -> Graph:
+    """Read the model in a file.
+
+    Args:
+        path: The file.
+        encoding: The kind of file.
+        overhang: As for `opgraph.load`.
+        in_place: Whether large weights are read from the file itself, rather than from a private copy.
+        piped: The contents, if the file is a pipe that has been read already.
+    """
+    contents, embedded = read_file(path, encoding, in_place) if piped is None else (piped, {})
+    model = parse_model(contents, encoding)
+    if may_have_external_data(contents):
         embed_non_graph_tensors(model, path)
-    return read_model(model, path, overhang)
+    del contents  # This frees its memory for the graph.
+    return read_model(model, path, overhang, embedded)
 
 
 def load_bytes(data: bytes, overhang: bool) -> Graph:
@@ -46,7 +63,9 @@ def load_bytes(data: bytes, overhang: bool) -> Graph:
 
 def save_file(graph: Graph, path: Path, encoding: str, external_data: bool | None, opset: int | None) -> None:
     """Write a model, and its side file if it needs one. `external_data` and `opset` are as for `opgraph.save`."""
-    tensors = TensorWriter(external=_uses_external_data(graph, encoding, external_data))
+    external = _uses_external_data(graph, encoding, external_data)
+    splicer = DataSplicer() if encoding == "protobuf" and not external else None
+    tensors = TensorWriter(external, splicer)
     model = write_model(graph, tensors, opset)
     was_read_from_proto = source_model(graph) is not None and source_path(graph) is None
     unresolved_locations = []
@@ -55,7 +74,10 @@ def save_file(graph: Graph, path: Path, encoding: str, external_data: bool | Non
 
     if not tensors.layout.size:
         with atomic_write(path) as file:
-            file.write(serialize_model(model, encoding))
+            if splicer is None:
+                file.write(serialize_model(model, encoding))
+            else:
+                write_spliced(model, splicer, file)
         return
     side_files = choose_onnx_side_files(path, source_path(graph), unresolved_locations)
 

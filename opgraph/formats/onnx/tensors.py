@@ -3,7 +3,8 @@
 Reading is lazy. `TensorReader` checks at once that a tensor's shape fits its amount of data, but decodes the data only
 when it is needed. The tensor keeps its message as its `source`, and `TensorWriter` copies that message back if it can.
 
-A tensor's data may be "external", which means that it lies in a side file beside the model.
+A tensor's data may be "external", which means that it lies in a side file beside the model. A large tensor in the
+model's own file is read and written in much the same way (see `large_tensors`).
 """
 
 import math
@@ -14,7 +15,14 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from opgraph.errors import FormatError
-from opgraph.formats.weights import SideFile, WeightLayout, from_bytes, to_bytes
+from opgraph.formats.onnx.large_tensors import (
+    MIN_LARGE_BYTES,
+    DataSplicer,
+    EmbeddedTensor,
+    EmbeddedTensors,
+    find_embedded,
+)
+from opgraph.formats.weights import RegionLoader, SideFile, TensorBytes, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
@@ -44,6 +52,11 @@ def is_external(tensor: Tensor) -> bool:
     return isinstance(tensor.source, TensorProto) and tensor.source.data_location == TensorProto.EXTERNAL
 
 
+def source_message(tensor: Tensor) -> object:
+    """Return the message that a tensor was read from, perhaps without its data, or else whatever its source is."""
+    return tensor.source.proto if isinstance(tensor.source, EmbeddedTensor) else tensor.source
+
+
 class UnresolvedData:
     """The source of an external tensor in a model that has no path, so that its data cannot be found.
 
@@ -55,9 +68,15 @@ class UnresolvedData:
 
 
 class TensorReader:
-    """Reads the tensors of one model. `model_path` is that model's file, if it has one, and locates external data."""
+    """Reads the tensors of one model.
 
-    def __init__(self, model_path: Path | None) -> None:
+    Args:
+        model_path: The model's file, if it has one. It locates external data.
+        embedded: The tensors for which the model has stubs.
+    """
+
+    def __init__(self, model_path: Path | None, embedded: EmbeddedTensors | None = None) -> None:
+        self.embedded = embedded or {}
         self._model_path = model_path
         self._side_files: dict[str, SideFile] = {}
 
@@ -97,6 +116,8 @@ class TensorReader:
         return Tensor.lazy(dtype, shape, lambda: _decode_typed_field(proto), proto)
 
     def _read_external(self, proto: TensorProto, dtype: ElementType, shape: tuple[int, ...], byte_count: int) -> Tensor:
+        if (embedded := find_embedded(proto, self.embedded)) is not None:
+            return Tensor.lazy(dtype, shape, RegionLoader(embedded.region, dtype, shape), embedded)
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = str(entries.get("location", ""))
         if self._model_path is None:
@@ -156,12 +177,14 @@ class TensorWriter:
 
     Attributes:
         external: Whether the data of large tensors goes to a side file.
+        splicer: If there is one, it gets the data of the large tensors that stay in the model, which get markers.
         layout: The place of each such tensor in the side file.
         has_unresolved: Whether a reference to data that could not be read has been written back.
     """
 
-    def __init__(self, external: bool = False) -> None:
+    def __init__(self, external: bool = False, splicer: DataSplicer | None = None) -> None:
         self.external = external
+        self.splicer = splicer
         self.layout = WeightLayout()
         self.has_unresolved = False
         self._inline_tensors: dict[int, Tensor] = {}  # These are by `id`, and are held so that no `id` is used again.
@@ -172,8 +195,9 @@ class TensorWriter:
         self._inline_tensors[id(tensor)] = tensor
 
     def changes_storage(self, tensor: Tensor) -> bool:
-        """Return whether the tensor comes from or goes to a side file, so that its old message cannot be copied."""
-        return is_external(tensor) or isinstance(tensor.source, UnresolvedData) or self._goes_to_side_file(tensor)
+        """Return whether the tensor's old message cannot be copied, as it lacks the data or the data must move."""
+        lacks_data = is_external(tensor) or isinstance(tensor.source, (UnresolvedData, EmbeddedTensor))
+        return lacks_data or self._goes_to_side_file(tensor)
 
     def _goes_to_side_file(self, tensor: Tensor) -> bool:
         if not self.external or tensor.dtype is ElementType.STRING or id(tensor) in self._inline_tensors:
@@ -188,6 +212,12 @@ class TensorWriter:
             proto.CopyFrom(source.proto)
         elif isinstance(source, TensorProto) and not self.changes_storage(tensor):
             proto.CopyFrom(source)
+        elif isinstance(source, EmbeddedTensor) and not self._goes_to_side_file(tensor):
+            if self.splicer is None:
+                source.restore(proto)
+            else:
+                proto.CopyFrom(source.proto)
+                self.splicer.mark(proto, source.region, source.field_number)
         elif tensor.dtype is ElementType.STRING:
             proto.CopyFrom(numpy_helper.from_array(tensor.numpy()))
         else:
@@ -197,16 +227,18 @@ class TensorWriter:
         """Write a numeric tensor as `raw_data`, or as a reference to the side file."""
         proto.data_type = DTYPE_CODES[tensor.dtype]
         proto.dims.extend(tensor.shape)
-        if isinstance(tensor.source, TensorProto):
-            proto.metadata_props.extend(tensor.source.metadata_props)
-            if tensor.source.doc_string:
-                proto.doc_string = tensor.source.doc_string
+        if isinstance(source := source_message(tensor), TensorProto):
+            proto.metadata_props.extend(source.metadata_props)
+            if source.doc_string:
+                proto.doc_string = source.doc_string
         if self._goes_to_side_file(tensor):
             proto.data_location = TensorProto.EXTERNAL
             proto.external_data.add(key="location")
             proto.external_data.add(key="offset")
             proto.external_data.add(key="length", value=str(tensor.nbytes))
             self._references.append((proto, self.layout.place(tensor)))
+        elif self.splicer is not None and tensor.nbytes >= MIN_LARGE_BYTES:
+            self.splicer.mark(proto, TensorBytes(tensor))
         else:
             proto.raw_data = to_bytes(tensor).tobytes()
 

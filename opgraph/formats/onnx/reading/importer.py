@@ -21,6 +21,7 @@ from opgraph.arguments import check_int, check_kind, check_list
 from opgraph.errors import FormatError, GraphError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.annotations import attach_annotations
+from opgraph.formats.onnx.large_tensors import EmbeddedTensors, restore_stubs
 from opgraph.formats.onnx.op_mapping import find_op_class
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.disputes import Disputed, find_dispute
@@ -78,18 +79,21 @@ _serialize_attribute = AttributeProto.SerializeToString
 
 
 @gc_paused()
-def read_model(model: ModelProto, path: Path | None = None, overhang: bool = False) -> Graph:
+def read_model(
+    model: ModelProto, path: Path | None = None, overhang: bool = False, embedded: EmbeddedTensors | None = None
+) -> Graph:
     """Return the model as a graph, without inferring its shapes.
 
     Args:
         model: The model. The graph keeps referring to it, and decodes its weights only when they are needed.
         path: The file that the model was parsed from. External data is looked for beside it.
         overhang: Whether a pooling gives one window for an input that is too short for it, as in ONNX Runtime.
+        embedded: The large tensors that were left in the file, and for which the model has stubs.
     """
     if not model.HasField("graph"):
         raise FormatError("not an ONNX model: it holds no graph")
     opsets = read_opsets(model.opset_import)
-    tensors = TensorReader(path)
+    tensors = TensorReader(path, embedded)
     settings = ReadSettings(model.ir_version, read_plain_labels(model), overhang)
     functions = FunctionTable(model.functions, settings, read_function_body, opsets, tensors)
     graph = GraphReader(opsets, functions, tensors).read(model.graph, is_main_graph=True)
@@ -99,7 +103,7 @@ def read_model(model: ModelProto, path: Path | None = None, overhang: bool = Fal
     has_subgraphs = len(list(graph.walk())) > 1
     is_copyable = source.is_sorted and model.ir_version >= 4 and not has_subgraphs and not tensors.has_side_files
     absolute_path = None if path is None else path.absolute()
-    graph.source = source._replace(model=model, is_copyable=is_copyable, path=absolute_path)
+    graph.source = source._replace(model=model, is_copyable=is_copyable, path=absolute_path, embedded=tensors.embedded)
     graph.metadata = read_metadata(model)
     read_assumptions(model, graph)
     graph.functions = {
@@ -376,6 +380,7 @@ class GraphReader:
         if not domain:
             if op_class is not None and not calls_function:
                 # A custom op in the standard domain need not fit any schema that ONNX has under its name.
+                restore_stubs(node, self._tensors.embedded)
                 return import_op(op_class, node, self._read_attributes(node, scope), None, opset)
             op_class = _find_builtin_class(op_type, opset, spec, calls_function)
         if spec is not None:
@@ -402,6 +407,7 @@ class GraphReader:
             op.check_arity(inputs, len(node.output))
 
         if op.is_builtin and (dispute := find_dispute(op, attributes, opset)):
+            restore_stubs(node, self._tensors.embedded)
             payload = ForeignNode.from_proto(node, opset, self._opsets, self._functions)
             return ImportedOp(Disputed(op_type=node.op_type, payload=payload, by_spec=imported, dispute=dispute))
         if self._settings.overhang and isinstance(op, Pool) and op.rounding_type is RoundingType.FLOOR:
@@ -412,6 +418,7 @@ class GraphReader:
         self, node: NodeProto, domain: str, spec: OpSpec | None, opset: int, scope: _Scope
     ) -> Foreign:
         """Build an op that keeps the node's attributes as they are, in order to write them back."""
+        restore_stubs(node, self._tensors.embedded)
         graphs = tuple(self.read(graph, scope) for attribute in node.attribute for graph in _subgraphs_in(attribute))
         payload = ForeignNode.from_proto(node, opset, self._opsets, self._functions)
         calls_function = self._functions.find(node) is not None

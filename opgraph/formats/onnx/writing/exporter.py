@@ -21,6 +21,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, Tenso
 from opgraph import __version__
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.annotations import annotations_of, write_quantization
+from opgraph.formats.onnx.large_tensors import restore_stubs
 from opgraph.formats.onnx.schemas import find_spec
 from opgraph.formats.onnx.sources import (
     GraphSource,
@@ -124,6 +125,8 @@ def _copy_model(graph: Graph, source: ModelProto) -> ModelProto:
     """Return a copy of the source of an unchanged graph, with the inferred shapes if the graph saves those."""
     model = ModelProto()
     model.CopyFrom(source)
+    assert isinstance(graph.source, GraphSource)
+    restore_stubs(model.graph, graph.source.embedded)
     if graph.saves_shapes:
         for field in "input", "output", "value_info":
             model.graph.ClearField(field)

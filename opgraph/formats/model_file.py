@@ -1,0 +1,182 @@
+"""Keeps a model's own file readable after loading, so that the weights in it need not be held in memory.
+
+Other programs may change the file at any time. One that is renamed, deleted or replaced by a new file does no harm, as
+it stays open. But `onnx.save` and `cp` rewrite a file in place. There are two defences:
+
+- A *private copy* is a temporary file without a name, which no other program can change. `opgraph.load` makes one, as
+  its graph may live for any length of time.
+- A file that is read *in place* is checked after every read, and a change is an error. That spares the commands the
+  copy. They hold a model only briefly, and are simply run again.
+
+The file is never mapped into memory, because touching a map of a truncated file kills the process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+from opgraph.errors import FormatError
+
+_CHUNK_BYTES = 1 << 20
+# A process may have as few as 256 open files. Models that are loaded beyond this number hold their weights in memory.
+_MAX_KEPT_FILES = 32
+# Some file systems record times in steps of 2 seconds, so a file that is this new could change and keep its time.
+_TIME_STEP_SECONDS = 2
+
+_kept_files: weakref.WeakSet[ModelFile] = weakref.WeakSet()
+
+
+class ByteSource(Protocol):
+    """Anything from which ranges of bytes can be read."""
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Return the bytes from `start` up to `stop`, which must exist."""
+
+
+class InMemory(NamedTuple):
+    """Bytes in memory, as a `ByteSource`."""
+
+    data: bytes
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Return the bytes from `start` up to `stop`."""
+        return self.data[start:stop]
+
+
+class Region:
+    """A range of bytes in a file. A pickled region holds the bytes themselves."""
+
+    __slots__ = ("_source", "_start", "size")
+
+    def __init__(self, source: ByteSource, start: int, size: int) -> None:
+        self._source = source
+        self._start = start
+        self.size = size
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Return a part of the region. Both positions count from the region's start."""
+        return self._source.read(self._start + start, self._start + stop)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the whole region in parts that are small enough to take little memory."""
+        for start in range(0, self.size, _CHUNK_BYTES):
+            yield self.read(start, min(start + _CHUNK_BYTES, self.size))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Region, (InMemory(self.read(0, self.size)), 0, self.size)
+
+
+class ModelFile:
+    """A regular file that is open for reading, by any number of threads and forked processes.
+
+    It is closed by `close`, or when nothing refers to it any more.
+
+    Attributes:
+        size: The number of bytes in the file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._use(path.open("rb"))
+        self.size, self._modified_ns = self._size_and_time()
+        self._is_private = False
+
+    def _use(self, file: BinaryIO) -> None:
+        self._file = file
+        self._close = weakref.finalize(self, file.close)
+        self._close.atexit = False  # Another exit handler may still save the model.
+
+    def close(self) -> None:
+        """Close the file."""
+        self._close()
+
+    def _size_and_time(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Return a range of bytes as they were when the file was opened, or raise `FormatError` if that is too late."""
+        try:
+            data = self._read_at(start, stop - start)
+            while len(data) < stop - start and (more := self._read_at(start + len(data), stop - start - len(data))):
+                data += more
+            # A write updates the file's time before its contents, so a check after the read covers all that was read.
+            if len(data) < stop - start or self._has_changed():
+                raise self._changed_error()
+        except OSError as error:
+            raise FormatError(f"{self._path} cannot be read: {error.strerror or error}") from error
+        return data
+
+    def _read_at(self, start: int, count: int) -> bytes:
+        if sys.platform == "win32":
+            with self._lock:
+                self._file.seek(start)
+                return self._file.read(count)
+        else:  # This does not use the file's position, which threads and forked processes share.
+            return os.pread(self._file.fileno(), count, start)
+
+    def _has_changed(self) -> bool:
+        return not self._is_private and self._size_and_time() != (self.size, self._modified_ns)
+
+    def _changed_error(self) -> FormatError:
+        return FormatError(f"{self._path} was changed while it was being read; try again")
+
+    def keep(self, in_place: bool) -> bool:
+        """Prepare the file to be read for as long as a graph needs it.
+
+        Args:
+            in_place: Whether to go without a private copy where a change of the file can be detected.
+
+        Returns:
+            False if too many files are kept already, or if there is no room for the copy. The caller should then read
+            what it needs and close the file.
+        """
+        if len(_kept_files) >= _MAX_KEPT_FILES:
+            return False
+        is_new = abs(time.time() - self._modified_ns / 1e9) < _TIME_STEP_SECONDS
+        # Windows cannot replace a file that is open, so a model could not be saved over its source.
+        if not in_place or is_new or sys.platform == "win32":
+            try:
+                self._switch_to_private_copy()
+            except OSError:
+                return False
+        _kept_files.add(self)
+        return True
+
+    def _switch_to_private_copy(self) -> None:
+        import tempfile  # It is imported only when a file needs it.
+
+        with contextlib.ExitStack() as cleanup:
+            copy = cleanup.enter_context(tempfile.TemporaryFile(prefix="opgraph-"))
+            copied = _copy_in_kernel(self._file, copy, self.size)
+            copy.seek(copied)
+            copy.writelines(Region(self, copied, self.size - copied).chunks())
+            copy.flush()
+            if self._has_changed():
+                raise self._changed_error()
+            cleanup.pop_all()
+        self.close()
+        self._use(copy)
+        self._is_private = True
+
+
+def _copy_in_kernel(source: BinaryIO, target: BinaryIO, size: int) -> int:
+    """Have the system copy as much as it can from the start of a file, and return the number of bytes that it copied.
+
+    Linux does that within one file system, and on some of those the two files then share their blocks.
+    """
+    copied = 0
+    if hasattr(os, "copy_file_range"):
+        with contextlib.suppress(OSError):
+            while count := os.copy_file_range(source.fileno(), target.fileno(), size - copied, copied, copied):
+                copied += count
+    return copied
