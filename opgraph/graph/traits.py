@@ -28,7 +28,7 @@ from opgraph.graph.inference.context import Context
 from opgraph.graph.window import Window
 from opgraph.types import Array, ElementType, TensorType, ValueType
 from opgraph.types.element_type import ALL_TYPES
-from opgraph.types.value_types import covering_range
+from opgraph.types.value_types import Elements, covering_range
 
 
 class Prefer(NamedTuple):
@@ -165,6 +165,14 @@ class InferenceTraits(ElementTraits):
                 arrays.append(x.to_objects() if index in moved else x.to_array())
         return self.compute(*arrays)
 
+    def pick_elements(self, *inputs: Any) -> Elements | None:
+        """Return the elements of the only output by picking them from those of the inputs, or None to use the kernel.
+
+        This is a shortcut for the common cases of an op with `moved_inputs`, which spares inference making arrays. It
+        is called when the shape rule has passed and all inputs are small and have `elements`.
+        """
+        return None
+
 
 class PassTraits:
     """What passes may do with a node: fold it, merge it with an equal one, remove it, or fuse it with a neighbour."""
@@ -268,7 +276,7 @@ class Traits(ConstructionTraits, InferenceTraits, PassTraits, AnalysisTraits):
 
 KERNEL_TRAITS = (
     *("element_types", "input_dtypes", "list_inputs", "converts_scalars"),
-    *("is_elementwise", "is_view", "moved_inputs", "data_inputs", "propagate_data"),
+    *("is_elementwise", "is_view", "moved_inputs", "data_inputs", "propagate_data", "pick_elements"),
     *("is_commutative", "right_identity", "sums_products", "dequantizes"),
     *("max_trip_count", "sliding_window", "weight_factors"),
     *("has_exact_decomposition", "axis_links", "element_bounds"),

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -122,7 +123,7 @@ def _ceil_div(a: Any, b: int) -> Any:
     return -(-a // b)
 
 
-@attrs.frozen(init=False)
+@attrs.frozen(init=False, slots=False)
 class Window:
     """A sliding window over some spatial axes. Each list has one value for each axis.
 
@@ -188,17 +189,17 @@ class Window:
         """The number of spatial axes."""
         return len(self.kernel)
 
-    @property
+    @cached_property
     def extents(self) -> tuple[int, ...]:
         """The number of positions that the dilated kernel covers along each axis."""
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations))
 
-    @property
+    @cached_property
     def is_same(self) -> bool:
         """Whether the padding is `SAME_UPPER` or `SAME_LOWER`."""
         return self.auto_pad in (PadType.SAME_UPPER, PadType.SAME_LOWER)
 
-    @property
+    @cached_property
     def _rounds_up(self) -> bool:
         return self.rounding_type in (RoundingType.CEIL, RoundingType.CEIL_TORCH)
 
@@ -235,15 +236,16 @@ class Window:
             floor_counts = attrs.evolve(self, rounding_type=RoundingType.FLOOR).counts(sizes)
             return [max(count, 1) if isinstance(count, int) else maximum(count, 1) for count in floor_counts]
         counts = []
-        for size, padding, extent, stride in zip(sizes, self._total_padding(), self.extents, self.strides):
+        for size, padding, extent, stride in zip(sizes, self._total_padding, self.extents, self.strides):
             # This is the formula at the top of the module. Steps that change nothing are skipped, as dims are slow.
             offset = padding - extent + stride
             numerator = size + offset if offset else size
             counts.append(numerator if stride == 1 else numerator // stride)
         return counts
 
+    @cached_property
     def _total_padding(self) -> list[int]:
-        """Return the sum of the two explicit pads and the overhang, for each axis."""
+        """The sum of the two explicit pads and the overhang, for each axis."""
         return list(map(sum, zip(self.pads_begin, self.pads_end, self.overhangs())))
 
     def pads(self, sizes: Iterable[DimLike]) -> tuple[list[Dim], list[Dim]]:
@@ -270,23 +272,27 @@ class Window:
             may_be_empty: Whether an input size may be 0, if the explicit pads alone hold a window.
         """
         allows_zero = may_be_empty and not self.is_same
-        for axis, (size, extent, least) in enumerate(zip(sizes, self.extents, self._least_sizes())):
-            fits = at_least(size, least if allows_zero else max(least, 1))
+        for axis, (size, least) in enumerate(zip(sizes, self._least_sizes)):
+            least = least if allows_zero else max(least, 1)
+            if size.lower >= least or ctx.facts.bounds(size)[0] >= least:
+                continue  # This is the usual case, and is much quicker to see than to state and prove.
+            fits = at_least(size, least)
             if not ctx.decide(fits):
-                ctx.require(fits, f"a window of {extent} does not fit size {size} on spatial axis {axis}")
+                ctx.require(fits, f"a window of {self.extents[axis]} does not fit size {size} on spatial axis {axis}")
         if self._rounds_up and not self.is_same:
             self._assume_exact_ceiling(ctx, sizes)
         return self.counts(sizes)
 
     def fits(self, sizes: Sequence[Dim]) -> Condition:
         """Return the condition that the window fits these input sizes, given that none of them is 0."""
-        return all_of(at_least(size, least) for size, least in zip(sizes, self._least_sizes()) if least > 1)
+        return all_of(at_least(size, least) for size, least in zip(sizes, self._least_sizes) if least > 1)
 
+    @cached_property
     def _least_sizes(self) -> list[int]:
-        """Return the least input size that the window fits on each axis; 0 or less where the pads alone will do."""
+        """The least input size that the window fits on each axis; 0 or less where the pads alone will do."""
         if self.is_same:
             return [0] * self.rank
-        return [extent - padding for extent, padding in zip(self.extents, self._total_padding())]
+        return [extent - padding for extent, padding in zip(self.extents, self._total_padding)]
 
     def fit_in_onnx(self, ctx: Context, sizes: Sequence[Dim]) -> list[Dim]:
         """Return the output sizes of one of ONNX's poolings, as `fit` does, but allow for ONNX Runtime's behavior.
@@ -296,13 +302,13 @@ class Window:
         formula only if the input is known to be neither too short nor too long.
         """
         fits = self.fits(sizes)
-        spare_lengths = self._spare_lengths(sizes)
         is_fitting = ctx.decide(fits)
         if self.is_same or is_fitting is False:
             return self.fit(ctx, sizes)
-        may_be_rounded = [
-            self._rounds_up and spare.value is None and may_outgrow_float32(ctx, spare) for spare in spare_lengths
-        ]
+        may_be_rounded = [False] * self.rank
+        if self._rounds_up:
+            spare_lengths = self._spare_lengths(sizes)
+            may_be_rounded = [spare.value is None and may_outgrow_float32(ctx, spare) for spare in spare_lengths]
         if is_fitting or not is_for_rewrite(ctx):
             counts = self.fit(ctx, sizes)
         else:

@@ -39,6 +39,7 @@ _TRACKED_FLOAT_TYPES = frozenset([ElementType.FLOAT16, ElementType.FLOAT32, Elem
 _TRACKED_TYPES = _TRACKED_FLOAT_TYPES | {ElementType.BOOL} | {t for t in ElementType if t.is_integer and t.bits >= 8}
 _integer_or_none = operator.attrgetter("value")
 _NUMBER_CLASSES = frozenset([int, bool, float])
+_PLAIN_DIM_CLASS = frozenset([Dim])
 
 
 # The elements of a small tensor, in row-major order. Each is a Python number if it is known, and None if it is not. One
@@ -95,6 +96,7 @@ class TensorType:
         value_ranges: The range of the elements, or None if it is unknown. There is either one range for the whole
             tensor, or one for each position along its last axis, as suits the index tuples of GatherND.
         is_constant: Whether all the elements are known numbers.
+        is_small: Whether the shape is static and has at most 64 elements. Only such a type may have `elements`.
 
     Example:
         >>> x = og.TensorType("float32", ["N", 3])
@@ -102,13 +104,27 @@ class TensorType:
         int64[N, 3, 1]
     """
 
-    __slots__ = ("_hash", "_key", "dtype", "elements", "is_constant", "known_dims", "static_shape", "value_ranges")
+    __slots__ = (
+        "_hash",
+        "_key",
+        "dtype",
+        "elements",
+        "is_constant",
+        "is_small",
+        "known_dims",
+        "static_shape",
+        "value_ranges",
+    )
     dtype: ElementType
     known_dims: tuple[Dim, ...] | None
     static_shape: tuple[int, ...] | None
     elements: Elements | None
     value_ranges: tuple[ValueRange, ...] | None
     is_constant: bool
+    is_small: bool
+    # These two are worked out by `__hash__`, as many types are only a step toward another and are never compared.
+    _hash: int | None
+    _key: tuple[object, ...]
 
     def __init__(self, dtype: DTypeLike = ElementType.DYNAMIC, shape: ShapeLike = None) -> None:
         dims = PartialShape(shape).known_dims
@@ -122,22 +138,17 @@ class TensorType:
         value_ranges: tuple[ValueRange, ...] | None,
     ) -> TensorType:
         """Initialize every field and return the type. Types are made often, so most skip `__init__` and call this."""
-        sizes: Any = None if dims is None else tuple(map(_integer_or_none, dims))
-        if sizes and len(sizes) > MAX_RANK:
-            raise LimitError(f"rank {len(sizes)} is past the limit of {MAX_RANK}")
-        self.dtype, self.known_dims = dtype, dims
-        self.static_shape = None if sizes is None or None in sizes else sizes
-        return self._set_data(elements, value_ranges)
-
-    def _set_data(self, elements: Elements | None, value_ranges: tuple[ValueRange, ...] | None) -> TensorType:
-        """Initialize the fields that describe the data, and the key for equality and hashing. Return the type."""
-        self.elements, self.value_ranges = elements, value_ranges
+        self.dtype, self.known_dims, self.static_shape, self.is_small = dtype, dims, None, False
+        if dims is not None:
+            if len(dims) > MAX_RANK:
+                raise LimitError(f"rank {len(dims)} is past the limit of {MAX_RANK}")
+            sizes = tuple(map(_integer_or_none, dims))
+            if None not in sizes:
+                count = math.prod(sizes)
+                self.static_shape = sizes
+                self.is_small = count <= MAX_TRACKED_ELEMENTS if count else fits_numpy(sizes)
+        self.elements, self.value_ranges, self._hash = elements, value_ranges, None
         self.is_constant = elements is not None and _NUMBER_CLASSES.issuperset(map(type, elements))
-        if elements and self.dtype in _TRACKED_FLOAT_TYPES:
-            # Floats are compared by their text, since Python would take -0.0 for 0.0 and no NaN for itself.
-            elements = tuple([x.hex() if type(x) is float else x for x in elements])
-        self._key = (self.dtype, self.static_shape or self.known_dims, elements, value_ranges)
-        self._hash = hash(self._key)
         return self
 
     @property
@@ -160,7 +171,7 @@ class TensorType:
     @property
     def rank(self) -> int:
         """The number of dims. Raises `UnknownRankError` if that is unknown."""
-        return len(self.dims)
+        return len(self.known_dims or self.dims)
 
     @property
     def size(self) -> Dim:
@@ -190,7 +201,7 @@ class TensorType:
             dtype: The element type of the result. By default it is that of this type.
         """
         result_dtype = self.dtype if dtype is None else element_type(dtype)
-        if dims is not ...:
+        if dims is not ... and dims is not self.known_dims:
             try:
                 return tensor_type(result_dtype, dims)
             except TypeError:
@@ -206,7 +217,10 @@ class TensorType:
         """Return a type with the same element type and shape, and with the given elements and value ranges."""
         result = _uninitialized(TensorType)
         result.dtype, result.known_dims, result.static_shape = self.dtype, self.known_dims, self.static_shape
-        return result._set_data(elements, value_ranges)
+        result.is_small, result._hash = self.is_small, None
+        result.elements, result.value_ranges = elements, value_ranges
+        result.is_constant = elements is not None and _NUMBER_CLASSES.issuperset(map(type, elements))
+        return result
 
     def to_array(self) -> NDArray[Any]:
         """Return the elements as a numeric array if all are known numbers, and otherwise as an object array."""
@@ -222,9 +236,20 @@ class TensorType:
         return np.fromiter(self.elements or [None] * size, object, size).reshape(self.static_shape)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, TensorType) and self._key == other._key)
+        if self is other or not isinstance(other, TensorType):
+            return self is other
+        if self._hash is None or other._hash is None:
+            hash((self, other))  # This makes their keys.
+        return self._key == other._key
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            elements = self.elements
+            if elements and self.dtype in _TRACKED_FLOAT_TYPES:
+                # Floats are compared by their text, since Python would take -0.0 for 0.0 and no NaN for itself.
+                elements = tuple([x.hex() if type(x) is float else x for x in elements])
+            self._key = (self.dtype, self.static_shape or self.known_dims, elements, self.value_ranges)
+            self._hash = hash(self._key)
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -244,9 +269,10 @@ def tensor_type(
     value_ranges: tuple[ValueRange, ...] | None = None,
 ) -> TensorType:
     """Make a `TensorType` from dims and integers. This is faster than the constructor, which also reads text."""
-    return _uninitialized(TensorType)._initialize(
-        dtype, None if dims is None else tuple(map(as_dim, dims)), elements, value_ranges
-    )
+    plain_dims: Any = None if dims is None else tuple(dims)
+    if plain_dims and not _PLAIN_DIM_CLASS.issuperset(map(type, plain_dims)):
+        plain_dims = tuple(map(as_dim, plain_dims))
+    return _uninitialized(TensorType)._initialize(dtype, plain_dims, elements, value_ranges)
 
 
 @lru_cache(1024)
@@ -291,11 +317,19 @@ def is_all_zeros_or_ones(x: TensorType) -> bool:
 
 def type_of_array(array: NDArray[np.generic]) -> TensorType:
     """Return the type of an array, which includes the elements if the array is small."""
-    dtype = element_type_from_numpy(array.dtype)
-    value_type = static_type(dtype, array.shape)
-    if not has_tracked_elements(dtype, array.size):
+    if array.size <= MAX_TRACKED_ELEMENTS and array.dtype.kind in "biuf":
+        return _type_of_small_array(array.dtype, array.shape, array.tobytes())
+    return static_type(element_type_from_numpy(array.dtype), array.shape)
+
+
+@lru_cache(1024)
+def _type_of_small_array(numpy_dtype: np.dtype[np.generic], shape: tuple[int, ...], data: bytes) -> TensorType:
+    """Implement `type_of_array`. A model repeats a few small constants, and types that are shared compare at once."""
+    dtype = element_type_from_numpy(numpy_dtype)
+    value_type = static_type(dtype, shape)
+    if not has_tracked_elements(dtype, math.prod(shape)):
         return value_type
-    return value_type.with_elements(tuple(array.ravel().tolist()))
+    return value_type.with_elements(tuple(np.frombuffer(data, numpy_dtype).tolist()))
 
 
 UNKNOWN_TYPE = tensor_type(ElementType.DYNAMIC, None)

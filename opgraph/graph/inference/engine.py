@@ -28,6 +28,7 @@ import copy
 import heapq
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,7 +37,8 @@ import attrs
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import SizeLimits
 from opgraph.errors import OpgraphError, ShapeError
-from opgraph.graph.inference.rules import OperandTypes, infer_op
+from opgraph.graph.inference.elements import OperandTypes
+from opgraph.graph.inference.rules import infer_op
 from opgraph.graph.inference.session import NodeResult, Requirement, Session, Strength, SubgraphRuns, SubgraphSummary
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import Node
@@ -47,6 +49,8 @@ from opgraph.types import ValueType
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
+
+_hint_of = operator.attrgetter("_hint")
 
 
 class Diagnostic(NamedTuple):
@@ -305,9 +309,13 @@ class Inference:
 
         nodes = self.graph._sorted_nodes()
         self._infer_leaves()
+        session = self._session
         for node in nodes:
             if type(node._op) is not Constant and node not in self._records:
-                self._infer_first_time(node)
+                symbols_before = session.symbol_count
+                self._infer(node)
+                if session.symbol_count != symbols_before and node in self._rule_arguments:
+                    self._share_symbols(node)
         self._is_stale = False
 
     def _infer_leaves(self) -> None:
@@ -315,9 +323,8 @@ class Inference:
         for value, value_type in zip(self.graph.leaves, self._leaf_types or (), strict=True):
             self._records[value.node] = NodeResult((value_type,), self._input_facts)
 
-    def _infer_first_time(self, node: Node) -> None:
-        """Infer a node during `_infer_all`. `ModelInference` adds a step to this."""
-        self._infer(node)
+    def _share_symbols(self, node: Node) -> None:
+        """Handle a node that has made new symbols during `_infer_all`. Only `ModelInference` has anything to do."""
 
     def _infer(self, node: Node, op: Op | None = None) -> None:
         """Infer a node whose operands have their records, and store the result. `op` stands in for the node's own."""
@@ -339,12 +346,14 @@ class Inference:
                     self._store(node, record)
                     return
                 operands.append(record.types[value.index])
-                if record.facts is not facts:
+                if facts is NO_FACTS:
+                    facts = record.facts
+                elif record.facts is not facts:
                     facts = facts.merge(record.facts)
             if node in self._rule_arguments and self._is_result_current(node, _RuleArguments(op, facts, operands)):
                 return
             symbols_before = session.symbol_count
-            result = infer_op(op, operands, facts, [value._hint for value in node.outputs], session, self._depth)
+            result = infer_op(op, operands, facts, [*map(_hint_of, node.outputs)], session, self._depth)
         except OpgraphError as error:
             self._store(node, Diagnostic(node, error.with_traceback(None)))
             return

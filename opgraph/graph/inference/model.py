@@ -138,12 +138,6 @@ class ModelInference(Inference):
             if isinstance(record, NodeResult):
                 self._records[value.node] = record._replace(facts=self._input_facts)
 
-    def _infer_first_time(self, node: Node) -> None:
-        symbols_before = self._session.symbol_count
-        self._infer(node)
-        if self._session.symbol_count != symbols_before and node in self._rule_arguments:
-            self._share_symbols(node)
-
     def _share_symbols(self, node: Node) -> None:
         """Give a node that has made new symbols the types of an earlier node that computes the same, if any does."""
         earlier_node = self._numbering.first_equal(node)
@@ -217,7 +211,13 @@ class ModelInference(Inference):
 
 def _live_nodes(graph: Graph) -> set[Node]:
     """Return the nodes that the graph's outputs depend on."""
-    return set(ancestors(value.node for value in graph.outputs))
+    live = {value.node for value in graph.outputs}
+    for node in reversed(graph._sorted_nodes()):  # Each node comes after all its users.
+        if node in live:
+            for value in node._operands:
+                if value is not None:
+                    live.add(value.node)
+    return live
 
 
 class _ValueNumbering:

@@ -1,9 +1,7 @@
 """Infers one node: applies its op's shape rule, and then works out what it can of the outputs' elements.
 
-`infer_op` is the entry point. Besides a shape, the type of a small tensor may carry its *elements*, as numbers or as
-formulas of the sizes. That keeps a chain such as Shape, Gather, Concat, Reshape exact. The elements of an output come
-from the op's kernel if all inputs are constants, and otherwise from its `propagate_data`. An integer tensor of any size
-may also carry *value ranges*, which bound its elements.
+`infer_op` is the entry point. Besides a shape, the type of a small tensor may carry its *elements*, which the module
+`elements` computes. An integer tensor of any size may also carry *value ranges*, which bound its elements.
 
 While it runs, a rule leaves notes in its `Context`, and these go into the node's result:
 
@@ -15,36 +13,25 @@ While it runs, a rule leaves notes in its `Context`, and these go into the node'
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from opgraph.arguments import explain_wrong_call
-from opgraph.dims import Condition, Dim, equal
-from opgraph.dims.atoms import INF, Origin
-from opgraph.dims.conditions import MAX_CONDITION_PARTS
+from opgraph.dims import equal
 from opgraph.dims.equality import call_rule
 from opgraph.dims.facts import Facts
-from opgraph.dims.ratio import Ratio
 from opgraph.dims.simplify import simplify_dim
-from opgraph.errors import ArityError, InputTypeError, OpgraphError, ShapeError, UsageError
-from opgraph.graph.attributes import largest_integer_attribute
-from opgraph.graph.execution.result_checks import as_results, check_results
+from opgraph.errors import ArityError, InputTypeError, ShapeError, UsageError
 from opgraph.graph.inference.context import Context
+from opgraph.graph.inference.elements import OperandTypes, add_elements, add_value_symbols
 from opgraph.graph.inference.session import NodeResult, Session
 from opgraph.graph.op import Op, infers_by_decomposition
 from opgraph.graph.traits import is_data_input
-from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
+from opgraph.types import TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.value_types import (
-    MAX_TRACKED_ELEMENTS,
     UNKNOWN_TYPE,
-    Elements,
-    fits_numpy,
-    has_tracked_elements,
     inner_tensor_type,
     is_all_zeros_or_ones,
     tensor_type,
@@ -54,12 +41,6 @@ from opgraph.types.value_types import (
 
 _MAX_MEMO_ENTRIES = 8192
 _MAX_SHOWN_INPUTS = 6  # In an error message.
-_MAX_VALUE_SYMBOLS = 8  # The longest vector whose unknown elements get symbols.
-_MAX_COEFFICIENT = 1 << 62  # A formula with a greater coefficient could not be built from int64 nodes.
-_MAX_INTEGER_ATTRIBUTE = 256  # A kernel's work may grow with its attributes, however small its inputs and outputs are.
-
-OperandTypes = Sequence[ValueType | None]
-"""The types of a node's inputs, with None for one that is left out, then those of what its subgraphs capture."""
 
 
 def infer_op(
@@ -123,24 +104,37 @@ def _doubt_unchecked_integers(op: Op, operands: OperandTypes, ctx: Context) -> N
 
     A doubt says that the node may fail although all its conditions hold.
     """
-    if op.infers_subgraphs or not op.is_registered or infers_by_decomposition(type(op)):
-        return
     for index, x in enumerate(operands):
-        has_integers = type(x) is TensorType and x.dtype in INTEGERS and 0 not in (x.static_shape or ())
-        if has_integers and not is_data_input(op, index) and x not in ctx._checked_inputs:
+        if type(x) is not TensorType or x.dtype not in INTEGERS or 0 in (x.static_shape or ()):
+            continue
+        # A rule nearly always checks the very object that it was given, and comparing types takes longer.
+        if id(x) in map(id, ctx._checked_inputs) or is_data_input(op, index) or x in ctx._checked_inputs:
+            continue
+        if op.is_registered and not op.infers_subgraphs and not infers_by_decomposition(type(op)):
             ctx.doubt(f"the values of input {index} are not checked")
 
 
 def infer_output_types(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueType]:
     """Return the op's output types, with their dims simplified and with what is known of their elements."""
     types = call_shape_rule(op, inputs, ctx)
-    types = [_simplify_dims(_drop_overflowing_ranges(y, ctx), ctx.facts) for y in types]
-    small_types = _small_tensors(types)
+    small_types: list[TensorType] = []
+    for index, y in enumerate(types):
+        if type(y) is TensorType:
+            if y.value_ranges is not None:
+                y = _drop_overflowing_ranges(y, ctx)
+            if y.static_shape is None:
+                y = _simplify_dims(y, ctx.facts)
+            types[index] = y
+            if y.is_small:
+                small_types.append(y)
     if not small_types:
         return types
     if len(small_types) == len(types) and not op.subgraphs and not ctx._is_disputed:
-        types = [*_add_elements(op, inputs, small_types, ctx)]
-    return [_add_value_symbols(y, op, ctx) for y in types]
+        types[:] = add_elements(op, inputs, small_types, ctx)
+    for index, y in enumerate(types):
+        if type(y) is TensorType and not y.is_constant:
+            types[index] = add_value_symbols(y, op, ctx)
+    return types
 
 
 # The shape rule.
@@ -166,7 +160,7 @@ def call_shape_rule(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueTyp
         if explained is None:
             raise
         raise explained from error
-    types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, list | tuple) else [result]
+    types: list[ValueType] = list(result[: ctx.output_count]) if isinstance(result, (list, tuple)) else [result]
     if not op.is_builtin and not infers_by_decomposition(type(op)):
         types = [_check_custom_type(y, ctx) for y in types]
     if len(types) < ctx.output_count:
@@ -197,150 +191,19 @@ def _types_of_unknown_rank(op: Op, inputs: OperandTypes, count: int) -> list[Ten
     return types
 
 
-def _simplify_dims(value_type: ValueType, facts: Facts) -> ValueType:
+def _simplify_dims(y: TensorType, facts: Facts) -> TensorType:
     """Return the type with each dim in the simplest form that the facts allow."""
-    if type(value_type) is not TensorType or value_type.static_shape is not None:
-        return value_type
-    if not any(map(facts.may_simplify, value_type.known_dims or ())):
-        return value_type
-    dims = (simplify_dim(facts, dim) for dim in value_type.dims)
-    return tensor_type(value_type.dtype, dims, None, value_type.value_ranges)
+    for dim in y.known_dims or ():
+        if dim.value is None and facts.may_simplify(dim):
+            return tensor_type(y.dtype, [simplify_dim(facts, dim) for dim in y.dims], None, y.value_ranges)
+    return y
 
 
-def _drop_overflowing_ranges(value_type: ValueType, ctx: Context) -> ValueType:
+def _drop_overflowing_ranges(y: TensorType, ctx: Context) -> TensorType:
     """Return the type without its value ranges if their ends may not fit its element type, where they would wrap."""
-    if type(value_type) is not TensorType or value_type.value_ranges is None or is_all_zeros_or_ones(value_type):
-        return value_type
-    for value_range in value_type.value_ranges:
-        if not all(ctx.fits(end, value_type.dtype) for end in value_range):
-            return value_type.with_elements(value_type.elements)  # This keeps the elements, but not the ranges.
-    return value_type
-
-
-# The elements of small outputs.
-
-
-def _element_count(x: TensorType) -> float:
-    """Return the number of elements, or infinity if the shape is not static or numpy could not make such an array."""
-    if x.static_shape is None:
-        return math.inf
-    count = math.prod(x.static_shape)
-    if count == 0 and not fits_numpy(x.static_shape):
-        return math.inf
-    return count
-
-
-def _small_tensors(types: OperandTypes) -> list[TensorType]:
-    """Return those of the types that are tensors with few enough elements to be tracked."""
-    return [x for x in types if type(x) is TensorType and _element_count(x) <= MAX_TRACKED_ELEMENTS]
-
-
-def _add_elements(op: Op, inputs: OperandTypes, types: list[TensorType], ctx: Context) -> list[TensorType]:
-    """Return the output types, which are all small, with their elements if those can be computed."""
-    for y in types:
-        if y.elements is not None or not has_tracked_elements(y.dtype, int(_element_count(y))):
-            return types
-    small_inputs = _small_tensors(inputs)
-    present_count = len([x for x in inputs if x is not None])
-    if len(small_inputs) < present_count or all(x.elements is None for x in small_inputs):
-        return types
-    if not _may_run_kernel(op, inputs, ctx):
-        return types
-    if not any(map(_element_count, types)):
-        return [y.with_elements(()) for y in types]
-
-    try:
-        if all(x.is_constant for x in small_inputs):
-            result = _compute_on_constants(op, inputs, types)
-        else:
-            result = op.propagate_data(ctx, *inputs)
-    except OpgraphError:
-        raise
-    except (ValueError, IndexError, ArithmeticError, TypeError) as error:
-        raise ShapeError(f"cannot be computed on its constant inputs: {error}") from error
-    if result is None:
-        return types
-
-    arrays = result if type(result) is tuple else (result,)
-    if any(np.size(array) != _element_count(y) for y, array in zip(types, arrays)):
-        if op.is_builtin:
-            return types
-        raise UsageError("propagate_data must give one item for each element of the output")
-    may_overflow = op.moved_inputs is None  # An op that only moves elements, as Gather does, cannot overflow.
-    return [
-        y.with_elements(_to_elements(array, ctx, y.dtype if may_overflow else None)) for y, array in zip(types, arrays)
-    ]
-
-
-def _may_run_kernel(op: Op, inputs: OperandTypes, ctx: Context) -> bool:
-    """Return whether it is safe, and sure to be quick, to compute the op on small inputs during inference."""
-    if not op.has_kernel or not op.is_deterministic_for(inputs):
-        return False
-    if largest_integer_attribute(op) > _MAX_INTEGER_ATTRIBUTE:
-        return False
-    if ctx._bodies:  # Inferring them has given all that is known, and running them could take any time.
-        return False
-    if ctx._deferred:  # That check may yet find that the kernel is not made for such inputs.
-        return False
-    # A doubt's subject is the input whose elements may be wrong. A doubt without one is about the node as a whole, and
-    # then the kernel may not be made for such inputs.
-    return all(doubt.subject is not None for doubt in ctx._doubts)
-
-
-def _compute_on_constants(op: Op, inputs: OperandTypes, types: list[TensorType]) -> Any:
-    """Run the kernel on inputs whose types hold all their elements. Return None if the op refuses to be folded."""
-    tensors = [None if x is None else Tensor.of_type(inner_tensor_type(x)) for x in inputs]
-    if not op.can_fold(*tensors):
-        return None
-    with np.errstate(all="ignore"):
-        result = op.compute(*(None if x is None else x.numpy() for x in tensors))
-    if not op.is_builtin:
-        check_results(types, as_results(result, len(types)))
-    return result
-
-
-def _to_elements(array: Array, ctx: Context, computed_in: ElementType | None) -> Elements | None:
-    """Turn an array of numbers or formulas into the elements of a type. Return None if none of them is known.
-
-    If `computed_in` is given, a formula that may not fit that element type becomes unknown. A formula is a `Dim` if it
-    is an integer, and a `Ratio` if it is a float.
-    """
-    if not isinstance(array, np.ndarray | np.generic):
-        items = [array]  # numpy unwraps the only element of an object array.
-    elif array.dtype.kind != "O":
-        return tuple(array.ravel().tolist())
-    else:
-        items = array.ravel().tolist()
-    if computed_in is not None:
-        items = [None if type(item) in (Dim, Ratio) and not ctx.fits(item, computed_in) else item for item in items]
-    elements = tuple([simplify_element(item, ctx.facts) for item in items])
-    return None if elements and all(item is None for item in elements) else elements
-
-
-def simplify_element(item: Any, facts: Facts) -> object:
-    """Return a symbolic element in its simplest form, or None if it is too large to keep."""
-    if type(item) is Dim:
-        item = simplify_dim(facts, item)
-        if item.value is not None:
-            return item.value if -(2**63) <= item.value < 2**63 else None
-        return item if all(abs(coefficient) < _MAX_COEFFICIENT for coefficient in item.terms.values()) else None
-    if type(item) is Condition:
-        answer = facts.decide(item)
-        if answer is not None:
-            return answer
-        return item if item.complexity <= MAX_CONDITION_PARTS else None
-    return item
-
-
-def _add_value_symbols(value_type: ValueType, op: Op, ctx: Context) -> ValueType:
-    """Give each unknown element of a short int64 vector a symbol, so that all sizes that are made from it are equal."""
-    if type(value_type) is not TensorType or value_type.is_constant or value_type.dtype is not ElementType.INT64:
-        return value_type
-    if _element_count(value_type) > _MAX_VALUE_SYMBOLS or value_type.rank > 1:
-        return value_type
-    if value_type.elements is not None and all(item is not None for item in value_type.elements):
-        return value_type
-    items = value_type.elements or [None] * int(_element_count(value_type))
-    stem = op.name.lower()
-    elements = tuple(ctx.symbol(stem, -INF, INF, Origin.VALUE) if item is None else item for item in items)
-    return value_type.with_elements(elements)
+    if is_all_zeros_or_ones(y):
+        return y
+    for low, high in y.value_ranges or ():
+        if not (ctx.fits(low, y.dtype) and ctx.fits(high, y.dtype)):
+            return y.with_elements(y.elements)  # This keeps the elements, but not the ranges.
+    return y

@@ -58,7 +58,7 @@ def with_fill_value(result: TensorType, number: float) -> TensorType:
 
 def rearranged_type(x: TensorType, dims: Iterable[Dim | int]) -> TensorType:
     """Return the type of a tensor of these dims that has every element of `x` and no others, and so the same range."""
-    return with_value_range(x.like(dims), value_range_of(x) if x.value_ranges else None)
+    return with_value_range(x.like(dims), value_range_of(x)) if x.value_ranges else x.like(dims)
 
 
 def require_valid_indices(ctx: Context, indices: TensorType, size: Dim, column: int | None = None) -> None:
@@ -67,6 +67,6 @@ def require_valid_indices(ctx: Context, indices: TensorType, size: Dim, column: 
     If too little is known of the indices, the node is marked as one that may fail. With `column`, only the indices at
     that position of their last axis are meant, as GatherND needs.
     """
-    if not ctx.decide(at_least(size, 1)):
+    if size.lower < 1 and not ctx.decide(at_least(size, 1)):
         ctx.require(at_least(size, 1) | equal(indices.size, 0), "an empty axis cannot be indexed")
     ctx.require_range(indices, -size, size - 1, f"indices into an axis of size {size}", column=column)

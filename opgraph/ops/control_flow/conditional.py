@@ -24,7 +24,7 @@ from opgraph.dims.simplify import choose_between_branches, simplify_condition
 from opgraph.errors import ArityError, InputTypeError, ShapeError
 from opgraph.graph import Context, Graph, Op
 from opgraph.graph.execution.interpreter import run_graph
-from opgraph.graph.inference.rules import simplify_element
+from opgraph.graph.inference.elements import simplify_element
 from opgraph.graph.inference.session import Requirement, Strength, SubgraphRuns
 from opgraph.ops.common.checks import ONE_OR_MORE
 from opgraph.ops.control_flow.subgraphs import join_types, propagate_requirements, read_condition

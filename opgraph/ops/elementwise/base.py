@@ -19,8 +19,10 @@ None if there is none. (Floats go through `_propagate_floats` first, which turns
 ratios.) An op that overrides no hook gives unknown elements for formulas, which is always safe.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from types import NoneType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -57,9 +59,10 @@ class Elementwise(Op):
             return None
 
         def output_element(*elements: Any) -> object:
-            if any(element is None for element in elements):
+            classes = set(map(type, elements))
+            if NoneType in classes:
                 return None
-            if all(type(element) in (int, bool, float) for element in elements):
+            if classes <= {int, bool, float}:
                 return fold_scalars(self, [Tensor(element, dtype) for element in elements])
             if dtype is ElementType.BOOL:
                 return self._propagate_conditions(*map(as_condition, elements))
@@ -158,6 +161,13 @@ class Variadic(Elementwise):
 
 def map_elements(function: Callable[..., object], *inputs: TensorType) -> Array:
     """Broadcast the tracked elements of small tensors, and return an object array of `function` at each position."""
+    shapes = {x.static_shape for x in inputs if x.static_shape}
+    if len(shapes) <= 1:  # Only scalars need broadcasting, which takes no arrays.
+        shape = shapes.pop() if shapes else ()
+        size = math.prod(shape)
+        columns = [x.elements or (None,) for x in inputs]
+        results = map(function, *[column * size if len(column) == 1 else column for column in columns])
+        return np.fromiter(results, object, size).reshape(shape)
     arrays = np.broadcast_arrays(*(x.to_objects() for x in inputs))
     results = map(function, *(array.flat for array in arrays))
     return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)

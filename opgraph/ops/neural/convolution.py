@@ -66,7 +66,8 @@ class Convolution(Windowed):
         rank = len(self.kernel) + 2 if self.kernel else len(require_min_rank(source_of_rank, 3))
         x_dims, w_dims = ctx.dims(x, rank), ctx.dims(w, rank, "the weights")
         if self.kernel:
-            ctx.same_dims(self.kernel, w_dims[2:], "kernel and the weights")
+            if w.static_shape is None or w.static_shape[2:] != self.kernel:
+                ctx.same_dims(self.kernel, w_dims[2:], "kernel and the weights")
             return x_dims, w_dims, self.window_for(self.kernel)
         if all(size.is_static for size in w_dims[2:]):
             return x_dims, w_dims, self.window_for([int(size) for size in w_dims[2:]])
@@ -77,8 +78,10 @@ class Convolution(Windowed):
         x_dims, w_dims, window = self._check_operands(ctx, x, w)
         batch, channels, *sizes = x_dims
         filters, channels_per_group = w_dims[:2]
-        ctx.same(channels, channels_per_group * self.group, "the channels of the input and of the weights")
-        ctx.require(divisible(filters, self.group), "the filters must divide into the groups")
+        weight_channels = channels_per_group if self.group == 1 else channels_per_group * self.group
+        ctx.same(channels, weight_channels, "the channels of the input and of the weights")
+        if self.group > 1:
+            ctx.require(divisible(filters, self.group), "the filters must divide into the groups")
         if bias is not None:
             ctx.same(filters, ctx.dims(bias, 1, "the bias")[0], "the numbers of filters and of biases")
         if window is None:

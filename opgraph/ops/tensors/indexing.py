@@ -27,6 +27,7 @@ from opgraph.ops.common.checks import require_min_rank, require_shape
 from opgraph.ops.common.value_ranges import require_valid_indices
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.shape import UnknownRankError
+from opgraph.types.value_types import Elements
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _INT64_MAX = 2**63 - 1
@@ -54,6 +55,11 @@ class Gather(Op):
 
     def compute(self, x: Array, indices: Array) -> Array:
         return np.take(x, indices, self.axis)
+
+    def pick_elements(self, x: TensorType, indices: TensorType) -> Elements | None:
+        if x.elements is None or indices.values is None or x.rank != 1 or not indices.dtype.is_integer:
+            return None
+        return tuple(map(x.elements.__getitem__, indices.values))
 
     def may_take_rows_of_strings(self, x: TensorType) -> bool:
         """Return whether an index may pick several strings at once. ONNX Runtime then copies only the first of them."""

@@ -32,12 +32,16 @@ from opgraph.ops.tensors.shapes import Shape
 from opgraph.ops.tensors.slicing import Concat
 from opgraph.types import Array, TensorType
 from opgraph.types.shape import UnknownRankError, format_dims
+from opgraph.types.value_types import Elements
 
 
 class View(Rearrangement):
     """The base class of the ops that keep the elements in their order, so that the output can share their memory."""
 
     is_view = True
+
+    def pick_elements(self, x: TensorType, layout: TensorType | None = None) -> Elements | None:
+        return x.elements if layout is None or layout.is_constant else None
 
 
 class Reshape(View):
@@ -58,12 +62,14 @@ class Reshape(View):
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
         entries = ctx.integers(shape)
         _require_at_most_one_minus_one(ctx, entries)
-        has_minus_one = -1 in entries
+        has_minus_one = -1 in [entry.value for entry in entries if entry is not None]
         # In `dims`, None marks the place of the -1.
-        dims = [
-            None if entry == -1 else self._output_size(ctx, x, axis, entry, has_minus_one)
-            for axis, entry in enumerate(entries)
-        ]
+        dims = list(entries)
+        for axis, entry in enumerate(entries):
+            if entry is not None and entry.value == -1:
+                dims[axis] = None
+            elif entry is None or entry.lower <= 0:  # A positive entry has no special meaning.
+                dims[axis] = self._output_size(ctx, x, axis, entry, has_minus_one)
         if x.known_dims is None:
             return x.like([ctx.unknown("the input has unknown rank") if dim is None else dim for dim in dims])
         if not has_minus_one:
@@ -71,23 +77,28 @@ class Reshape(View):
 
         stated_dims = [dim for dim in dims if dim is not None]
         shared_dims, input_count, stated_count = _cancel_shared_dims(x.dims, stated_dims)
-        problem = f"cannot reshape to {format_dims('?' if entry is None else entry for entry in entries)}"
+
+        def problem() -> str:
+            return f"cannot reshape to {format_dims('?' if entry is None else entry for entry in entries)}"
 
         def require_unless_empty(condition: Condition) -> None:
             # If a cancelled dim is 0, both sides have no elements, whatever the other dims are.
             if condition is not TRUE:
-                ctx.require(any_of([condition, *(at_least(0, dim) for dim in shared_dims)]), problem)
+                ctx.require(any_of([condition, *(at_least(0, dim) for dim in shared_dims)]), problem())
 
         if not has_minus_one:
             require_unless_empty(equal(input_count, stated_count))
             return rearranged_type(x, stated_dims)
 
         # Next to a size of 0, any size would do for the -1.
-        none_is_zero = all_of(at_least(dim, 1) for dim in stated_dims)
-        if self.allowzero and stated_count != 0:  # The spec forbids that, but a runtime may find an answer.
-            ctx.expect(none_is_zero, f"{problem} when another size is 0", Strength.SPEC)
-        else:
-            ctx.require(none_is_zero, f"{problem}: -1 is ambiguous when another size is 0")
+        not_zero = [at_least(dim, 1) for dim in stated_dims if dim.lower < 1]
+        if not all(map(ctx.facts.decide, not_zero)):
+            if self.allowzero and stated_count != 0:  # The spec forbids that, but a runtime may find an answer.
+                ctx.expect(all_of(not_zero), f"{problem()} when another size is 0", Strength.SPEC)
+            else:
+                ctx.require(all_of(not_zero), f"{problem()}: -1 is ambiguous when another size is 0")
+        if stated_count.value == 1:
+            return rearranged_type(x, [input_count if dim is None else dim for dim in dims])
         require_unless_empty(divisible(input_count, stated_count))
         return rearranged_type(x, [input_count // stated_count if dim is None else dim for dim in dims])
 
@@ -148,9 +159,9 @@ class Reshape(View):
         """
         if entry is not None and entry.lower > 0:
             return entry
-        if entry is not None and (has_minus_one or entry.is_static):
+        if entry is not None and entry.lower < 0 and (has_minus_one or entry.is_static):
             ctx.require(at_least(entry, 0), f"a size must be -1 or more, found {entry}")
-        if entry is None or not ctx.decide(at_least(entry, 0)):
+        if entry is None or (entry.lower < 0 and not ctx.decide(at_least(entry, 0))):
             return ctx.unknown("the target shape is not known")
         if self.allowzero or ctx.decide(at_least(entry, 1)):
             return entry
@@ -162,7 +173,7 @@ class Reshape(View):
             ctx.require(at_least(entry, 1), f"size {axis} must not be 0, as the input has no such dim to copy")
             return entry
         input_size = x.dims[axis]
-        if entry == 0:
+        if entry.value == 0 or entry is input_size:
             return input_size
         if ctx.facts.learn(equal(entry, 0)).decide(equal(input_size, 0)):  # Then it could only ever copy a 0.
             return entry
@@ -175,7 +186,7 @@ class Reshape(View):
 
         An entry such as `N - 1` is a size for most `N`, but for `N == 0` it stands for whatever is left.
         """
-        unknown_axes = [axis for axis, dim in enumerate(dims) if not dim.is_known]
+        unknown_axes = [axis for axis, dim in enumerate(dims) if dim.value is None and not dim.is_known]
         if len(unknown_axes) != 1:
             return
         (axis,) = unknown_axes
@@ -197,10 +208,13 @@ class Reshape(View):
 
 def _require_at_most_one_minus_one(ctx: Context, entries: list[Dim | None]) -> None:
     """Check that a target shape has at most one literal -1, and require that no two of its formulas are negative."""
-    if entries.count(-1) > 1:  # type: ignore[arg-type]
+    maybe_negative = [entry for entry in entries if entry is not None and entry.lower < 0]
+    if len(maybe_negative) < 2:
+        return
+    formulas = [entry for entry in maybe_negative if entry.value != -1]
+    if len(maybe_negative) - len(formulas) > 1:
         raise ShapeError(f"at most one size may be -1, found {format_dims(entries)}")
-    maybe_negative = [entry for entry in entries if entry is not None and entry.lower < 0 and entry != -1]
-    for a, b in itertools.combinations(maybe_negative, 2):
+    for a, b in itertools.combinations(formulas, 2):
         ctx.require(at_least(a, 0) | at_least(b, 0), "at most one size may be -1")
 
 
@@ -290,7 +304,7 @@ class Unsqueeze(View):
     """
 
     def infer(self, ctx: Context, x: TensorType, axes: TensorType) -> TensorType:
-        rank = x.rank + len(ctx.integers(axes))
+        rank = x.rank + len(axes.elements or ctx.integers(axes))
         inserted = read_axes(ctx, axes, rank)
         if inserted is None:
             return x.like(unknown_dims(ctx, rank, "the axes are not known"))

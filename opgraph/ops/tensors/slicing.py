@@ -31,7 +31,7 @@ from opgraph.ops.common.attributes import check_positive
 from opgraph.ops.common.checks import ONE_OR_MORE, read_axes, unknown_dims
 from opgraph.ops.common.value_ranges import value_range_of, with_value_range
 from opgraph.types import Array, ElementType, TensorType
-from opgraph.types.value_types import MAX_TRACKED_ELEMENTS
+from opgraph.types.value_types import MAX_TRACKED_ELEMENTS, Elements
 
 END_OF_AXIS = 2**31 - 1
 """Exporters write this index, or a greater one, for "to the end". Symbolic sizes are assumed not to exceed it."""
@@ -104,6 +104,21 @@ class Slice(Op):
             step = 1 if steps is None else steps.item(index)
             slices[axis] = _python_slice(x.shape[axis], start, end, step)
         return x[tuple(slices)].copy()
+
+    def pick_elements(
+        self,
+        x: TensorType,
+        starts: TensorType,
+        ends: TensorType,
+        axes: TensorType | None = None,
+        steps: TensorType | None = None,
+    ) -> Elements | None:
+        if x.elements is None or x.rank != 1 or not starts.values or not ends.values:
+            return None
+        step_list = (1,) if steps is None else steps.values
+        if not step_list:
+            return None
+        return x.elements[_python_slice(len(x.elements), starts.values[0], ends.values[0], step_list[0])]
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         x, starts, _ends, axes, steps = (*inputs, None, None)[:5]  # The last two inputs may be missing.
@@ -200,7 +215,7 @@ class Concat(Op):
         parts = (first, *others)
         dtype = ctx.same_dtype(*parts)
         # One input of known rank is enough. If there is none, `first.rank` ends the rule with an unknown rank.
-        rank = next((x for x in parts if x.known_dims is not None), first).rank
+        rank = (first if first.known_dims else next((x for x in parts if x.known_dims is not None), first)).rank
         axis = ctx.axis(self.axis, rank)
         shapes = [ctx.dims(x, rank, "each input") for x in parts]
         dims = list(shapes[0])
@@ -208,7 +223,7 @@ class Concat(Op):
             for other_axis, size in enumerate(shape):
                 if other_axis != axis and size is not dims[other_axis]:
                     dims[other_axis] = ctx.same(dims[other_axis], size, f"the sizes on axis {other_axis}")
-        dims[axis] = total(shape[axis] for shape in shapes)
+        dims[axis] = total([shape[axis] for shape in shapes])
         result = first.like(dims, dtype)
 
         # Models build the index tuples of GatherND and ScatterND by joining columns. Each column indexes another axis,
@@ -221,6 +236,11 @@ class Concat(Op):
 
     def compute(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
+
+    def pick_elements(self, *inputs: TensorType) -> Elements | None:
+        if self.axis % inputs[0].rank:
+            return None
+        return tuple([element for x in inputs for element in x.elements or ()])
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         axis = self.axis % outputs[0].rank
