@@ -298,8 +298,13 @@ class AttributeRecord:
     def _hash_and_key(self) -> tuple[int, tuple[object, ...]]:
         """Return the key by which records are compared, after its hash. Both are computed once."""
         if "_key" not in self.__dict__:
+            if type(self).visit_attributes is AttributeRecord.visit_attributes:  # A visitor would see just the fields.
+                declared = self.declared_attributes()
+                items = [(attribute, self.__dict__.get(attribute.name)) for attribute in declared]
+            else:
+                items = collect_attributes(self)
             # Floats are compared by their text, so that -0.0 differs from 0.0, and nan equals nan.
-            values = [repr(x) if attribute.kind in _FLOAT_KINDS else x for attribute, x in collect_attributes(self)]
+            values = [repr(x) if attribute.kind in _FLOAT_KINDS else x for attribute, x in items]
             key: tuple[object, ...] = (type(self), *values)
             # The table of interned keys must not keep a tensor or a graph alive.
             self.__dict__["_key"] = (hash(key), key) if _has_large_attributes(type(self)) else _intern_key(key)
