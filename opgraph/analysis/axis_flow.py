@@ -65,9 +65,10 @@ class FlowStep(NamedTuple):
 def validate_sizes(graph: Graph, sizes: Mapping[SymbolLike, int]) -> dict[str, int]:
     """Return the sizes as plain integers. Raise a `UsageError` unless each is positive and names an input symbol."""
     sizes = by_name(sizes)
+    symbols = dict.fromkeys(graph.symbols)
     for name, size in sizes.items():
-        if name not in graph.symbols:
-            raise unknown_name_error("symbol", name, graph.symbols)
+        if name not in symbols:
+            raise unknown_name_error("symbol", name, symbols)
         if isinstance(size, bool) or not hasattr(size, "__index__") or size < 1:
             raise UsageError(f"{name} must be an integer from 1 on, found {size!r}")
     return {name: int(size) for name, size in sizes.items()}
@@ -103,8 +104,9 @@ class AxisFlow(Transformer[int]):
         self.types: list[TensorType] = []
         self.holds_data: list[bool] = []
 
+        required_inputs = set(graph.required_inputs)
         for value in graph.inputs:
-            self.results[value] = self._add_tensor(value, holds_data=value in graph.required_inputs)
+            self.results[value] = self._add_tensor(value, holds_data=value in required_inputs)
         for node, original in zip(graph.nodes, model.nodes):
             self._model_node = original  # The steps of a decomposition are attributed to it as well.
             self.run([node])

@@ -81,12 +81,14 @@ def _abbreviate(symbols: Sequence[str]) -> dict[str, str]:
     {'past_sequence_length': 'PSL'}
     """
     abbreviations: dict[str, str] = {}
+    taken = set(symbols)
     for name in symbols:
         if len(name) <= _MAX_UNABBREVIATED_LENGTH:
             continue
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)
         short = "".join(word[0] for word in words).upper()
-        while not short.isidentifier() or short in symbols or short in abbreviations.values():
+        while not short.isidentifier() or short in taken:
             short = f"S{short}"
         abbreviations[name] = short
+        taken.add(short)
     return abbreviations

@@ -11,12 +11,14 @@ what they learn in different forms:
 
 import abc
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from opgraph.dims.atoms import Atom, Symbol
 from opgraph.dims.conditions import FALSE, TRUE, Condition, ConditionKind, conjuncts, equal
 from opgraph.dims.expr import Dim, from_atom, map_atoms
 from opgraph.dims.facts import NO_FACTS, Facts
+from opgraph.dims.polynomial import atom_order
 from opgraph.dims.simplify import simplify_condition, simplify_together
 from opgraph.dims.solver import EMPTY, SizeSet, declared_sizes, is_solvable, solve_single_symbol
 
@@ -24,6 +26,7 @@ _MAX_INFERENCE_ROUNDS = 4
 _MAX_PRUNED = 48  # Looking for redundant conditions takes quadratic time, so it is limited to this many.
 
 _Source = TypeVar("_Source")
+_ConditionIndex = dict[Symbol, list[tuple[int, Condition]]]  # The conditions that have each symbol, with positions.
 
 
 class _FixedPointSolver(abc.ABC, Generic[_Source]):
@@ -119,6 +122,7 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
         self._sets_changed = False
         self._solve(conditions)
         self._drop_implied_conditions()
+        self._remaining_by_symbol = _index_by_symbol(self.remaining_conditions)
 
     @property
     def is_empty(self) -> bool:
@@ -137,8 +141,8 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
                 common = first.intersect(second)
                 if common is not None and common.is_empty:
                     return True
-            others = tuple(condition for condition in conditions[:_MAX_PRUNED] if condition is not candidate)
-            if Facts(self.sets.items(), others).decide(candidate) is False:
+            others = [condition for condition in conditions[:_MAX_PRUNED] if condition is not candidate]
+            if self._facts_connected_to(candidate, others).decide(candidate) is False:
                 return True
         return False
 
@@ -147,9 +151,14 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
         """The conditions of `remaining`, without their sources."""
         return tuple(condition for condition, _ in self.remaining)
 
+    def facts_about(self, claim: Condition) -> Facts:
+        """Return the sets and the remaining conditions that may help to decide a claim."""
+        return self._facts(claim, _connected_conditions(claim, self._remaining_by_symbol))
+
     def allows(self, symbol: Symbol, size: int) -> bool:
         """Return whether a size satisfies all the conditions that involve only this symbol."""
-        own_conditions = (condition for condition, _ in self.remaining if condition.variables == {symbol})
+        conditions = self._remaining_by_symbol.get(symbol, ())
+        own_conditions = (condition for _, condition in conditions if len(condition.variables) == 1)
         return self.sets[symbol].has(size) and all(own.evaluate({symbol.name: size}) for own in own_conditions)
 
     def is_narrowed(self, symbol: Symbol) -> bool:
@@ -171,12 +180,12 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
 
     def _simplify(self, conditions: list[Condition]) -> list[Sequence[Condition]]:
         self._sets_changed = False
-        facts = Facts(self.sets.items(), ())
         results: list[Sequence[Condition]] = []
         for condition in conditions:
             if is_solvable(condition):
                 results.append([condition])
             else:
+                facts = self._facts(condition)
                 results.append(conjuncts(simplify_condition(facts, _merge_equal_atoms(facts, condition))))
         return results
 
@@ -207,9 +216,44 @@ class SizeSetSolver(_FixedPointSolver[_Source]):
             return
         for candidate in reversed(self.remaining_conditions):
             others = [(condition, source) for condition, source in self.remaining if condition is not candidate]
-            facts = Facts(self.sets.items(), tuple(condition for condition, _ in others))
+            facts = self._facts_connected_to(candidate, [condition for condition, _ in others])
             if simplify_condition(facts, candidate) is TRUE:
                 self.remaining = others
+
+    def _facts_connected_to(self, claim: Condition, conditions: Sequence[Condition]) -> Facts:
+        """Return as facts those of the conditions that may help to decide a claim."""
+        return self._facts(claim, _connected_conditions(claim, _index_by_symbol(conditions)))
+
+    def _facts(self, claim: Condition, relations: tuple[Condition, ...] = ()) -> Facts:
+        """Return some relations as facts, with the sets of their symbols and of a claim's. No other set can matter."""
+        symbols = sorted(claim.variables.union(*(relation.variables for relation in relations)), key=atom_order)
+        return _shared_facts(tuple((symbol, self.sets[symbol]) for symbol in symbols if symbol in self.sets), relations)
+
+
+@lru_cache(2048)
+def _shared_facts(sets: tuple[tuple[Symbol, SizeSet], ...], relations: tuple[Condition, ...]) -> Facts:
+    """Return one object for equal facts, so that what was decided under them is not worked out again."""
+    return Facts(sets, relations)
+
+
+def _index_by_symbol(conditions: Iterable[Condition]) -> _ConditionIndex:
+    index: _ConditionIndex = {}
+    for position, condition in enumerate(conditions):
+        for symbol in condition.variables:
+            index.setdefault(symbol, []).append((position, condition))
+    return index
+
+
+def _connected_conditions(claim: Condition, index: _ConditionIndex) -> tuple[Condition, ...]:
+    """Return the conditions that share a symbol with a claim, directly or through others, in their original order."""
+    found: dict[int, Condition] = {}
+    reached, unvisited = set(claim.variables), list(claim.variables)
+    while unvisited:
+        for position, condition in index.get(unvisited.pop(), ()):
+            found[position] = condition
+            unvisited += condition.variables - reached
+            reached |= condition.variables
+    return tuple(found[position] for position in sorted(found))
 
 
 def equates_symbols(condition: Condition) -> bool:

@@ -11,6 +11,7 @@ Where the sizes should be close to given ones, as in a suggestion to the user, t
 `NearestSearch` starts from the given sizes instead, and repairs each broken condition with the smallest change.
 """
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from numpy.typing import NDArray
 from opgraph.dims.atoms import INF, Atom, Symbol
 from opgraph.dims.conditions import FALSE, Condition, ConditionKind, evaluate_condition
 from opgraph.dims.expr import Dim, Function, Numbers
+from opgraph.dims.keys import NamedSizes
 from opgraph.dims.solver import SizeSet
 
 _MAX_DEPTH_FIRST_STEPS = 20_000
@@ -35,6 +37,9 @@ _MAX_REPAIR_COMBINATIONS = 12
 # making one 0 is a last resort.
 _FREE_SYMBOL_WEIGHT = 1e-6
 _ZERO_SIZE_COST = 1e12
+
+Neighbors = tuple[int | None, int | None]
+"""The nearest valid sizes of a symbol below and above a given one. Either is None if no such size is found."""
 
 
 class Point:
@@ -189,23 +194,18 @@ class NearestSearch:
         self.sets = sets
         self._symbols = symbols
         self._conditions = conditions
-
-    def members_near(self, name: str, size: int, count: int) -> list[int]:
-        """Return about `count` members of a symbol's set, nearest first. The greater wins a tie, and 0 comes last."""
-        members = sorted(self.sets[name].near(size, count // 2 + 1), reverse=True)  # This order breaks the ties.
-        members.sort(key=lambda member: abs(member - size) if member else INF)
-        return members
+        # For each symbol, the positions of the conditions that have it. A change of its size can affect no others.
+        self._positions: dict[str, list[int]] = {name: [] for name in symbols}
+        for position, condition in enumerate(conditions):
+            for symbol in condition.variables:
+                self._positions[symbol.name].append(position)
 
     def snap_to_sets(self, given: Mapping[str, int]) -> dict[str, int]:
         """Return, for every symbol, the member of its set that is nearest to its given size, which defaults to 1.
 
         The conditions are not consulted. A symbol whose set is empty gets 0.
         """
-        sizes = {}
-        for name in self._symbols:
-            members = self.members_near(name, given.get(name, 1), 2)
-            sizes[name] = members[0] if members else 0
-        return sizes
+        return {name: next(self.sets[name].outward_from(given.get(name, 1)), 0) for name in self._symbols}
 
     def find(self, given: Mapping[str, int], fixed: set[str]) -> dict[str, int] | None:
         """Return a size for every symbol such that all the conditions hold, or None if none are found.
@@ -214,74 +214,115 @@ class NearestSearch:
             given: The sizes to stay near. Symbols may be left out.
             fixed: The symbols that must keep exactly their given sizes.
         """
-        sizes = self.snap_to_sets(given) | {name: given[name] for name in fixed}
+        sizes = NamedSizes(self.snap_to_sets(given) | {name: given[name] for name in fixed})
         if any(not self._symbols[name].lower <= sizes[name] <= self._symbols[name].upper for name in fixed):
             return None
-        for index, condition in enumerate(self._conditions):
+        for position, condition in enumerate(self._conditions):
             if not condition.evaluate(sizes):
                 # The symbols without a given size are tried first.
                 movable = sorted(condition.symbols - fixed, key=lambda name: (name in given, name))
-                changes = self._repair(sizes, movable, self._conditions[: index + 1], given)
+                changes = self._repair(sizes, movable, position, given)
                 if changes is None:
                     return None
                 sizes |= changes
-        return sizes
+        return dict(sizes)
 
-    def neighbors(self, given: Mapping[str, int], name: str) -> tuple[int | None, int | None]:
-        """Return the nearest valid sizes of one symbol below and above its given size, with None where none is found.
+    def allows_change(self, sizes: Mapping[str, int], name: str, size: int) -> bool:
+        """Return whether valid sizes for all the symbols stay valid if one becomes another member of its set."""
+        conditions = (self._conditions[position] for position in self._positions[name])
+        return all(
+            evaluate_condition(condition, _values_of(condition, sizes, {name: size})) for condition in conditions
+        )
+
+    def neighbors(self, given: Mapping[str, int], names: Iterable[str]) -> dict[str, Neighbors]:
+        """Return for each named symbol the nearest valid sizes below and above its given size.
 
         The other symbols stay at the members of their sets that are nearest to their given sizes. Conditions that
         involve a symbol without a given size are ignored.
         """
-        candidates = np.array(self.members_near(name, given[name], _SIZES_TO_TRY[1]), np.int64)
-        relevant = [
-            condition
-            for condition in self._conditions
-            if name in condition.symbols and condition.symbols <= given.keys()
-        ]
-        is_valid = self._valid_mask(relevant, {**self.snap_to_sets(given), name: candidates}, candidates.shape)
-        valid = candidates[is_valid].tolist()
-        below = max((size for size in valid if size < given[name]), default=None)
-        above = min((size for size in valid if size > given[name]), default=None)
-        return below, above
+        sizes = self.snap_to_sets(given)
+        neighbors = {}
+        for name in names:
+            size = given[name]
+            candidates = self.sets[name].near(size, _SIZES_TO_TRY[1] // 2 + 1)
+            conditions = (self._conditions[position] for position in self._positions[name])
+            relevant = (condition for condition in conditions if condition.symbols <= given.keys())
+            valid = candidates[_valid_choices(relevant, sizes, {name: candidates})]
+            below, above = valid[valid < size], valid[valid > size]
+            neighbors[name] = int(below[-1]) if below.size else None, int(above[0]) if above.size else None
+        return neighbors
 
     def _repair(
-        self, sizes: dict[str, int], movable: list[str], conditions: Sequence[Condition], given: Mapping[str, int]
+        self, sizes: Mapping[str, int], movable: list[str], position: int, given: Mapping[str, int]
     ) -> dict[str, int] | None:
-        """Return the cheapest change that makes the conditions hold, among those that move the fewest symbols."""
+        """Return the cheapest change that makes the conditions up to a position hold. Those before it hold already.
+
+        Only the changes that move the fewest symbols are considered.
+        """
         for symbol_count in _SIZES_TO_TRY:
-            groups = itertools.islice(itertools.combinations(movable, symbol_count), _MAX_REPAIR_COMBINATIONS)
-            attempts = [self._cheapest_change(sizes, names, conditions, given) for names in groups]
-            repairs = [attempt for attempt in attempts if attempt is not None]
+            groups = list(itertools.islice(itertools.combinations(movable, symbol_count), _MAX_REPAIR_COMBINATIONS))
+            repairs = {}
+            max_cost = INF
+            # A symbol that is in many conditions is slow to check. It goes last, when most changes are too costly.
+            for names in sorted(groups, key=lambda names: sum(len(self._positions[name]) for name in names)):
+                repair = self._cheapest_change(sizes, names, position, given, max_cost)
+                if repair is not None:
+                    max_cost, changes = repair
+                    repairs[max_cost, groups.index(names)] = changes
             if repairs:
-                _, changes = min(repairs, key=lambda repair: repair[0])
-                return changes
+                return repairs[min(repairs)]
         return None
 
     def _cheapest_change(
-        self, sizes: dict[str, int], names: tuple[str, ...], conditions: Sequence[Condition], given: Mapping[str, int]
+        self, sizes: Mapping[str, int], names: tuple[str, ...], position: int, given: Mapping[str, int], max_cost: float
     ) -> tuple[float, dict[str, int]] | None:
         """Try a grid of nearby sizes for the named symbols, and return the cost and sizes of the best valid point."""
-        size_count = _SIZES_TO_TRY[len(names)]
-        axes = [np.array(self.members_near(name, sizes[name], size_count), np.int64) for name in names]
-        grids = dict(zip(names, np.meshgrid(*axes, indexing="ij")))
-        shape = tuple(map(len, axes))
-        is_valid = self._valid_mask(conditions, {**sizes, **grids}, shape)
-        if not is_valid.any():
-            return None
-        costs = np.zeros(shape)
-        for name, grid in grids.items():
+        axes = [self._members_near(name, sizes[name], _SIZES_TO_TRY[len(names)]) for name in names]
+        grid = {name: axis.ravel() for name, axis in zip(names, np.meshgrid(*axes, indexing="ij"))}
+        costs = np.zeros(len(grid[names[0]]))
+        for name, choices in grid.items():
             weight = 1 if name in given else _FREE_SYMBOL_WEIGHT
-            costs += abs(grid - sizes[name]) * weight + np.where(grid == 0, _ZERO_SIZE_COST, 0)
-        best = np.where(is_valid, costs, np.inf).argmin()
-        return float(costs.flat[best]), {name: int(grid.flat[best]) for name, grid in grids.items()}
+            costs += abs(choices - sizes[name]) * weight + np.where(choices == 0, _ZERO_SIZE_COST, 0)
+        affordable = np.flatnonzero(costs <= max_cost)
+        affordable_grid = {name: choices[affordable] for name, choices in grid.items()}
+        valid = affordable[_valid_choices(self._conditions_up_to(position, names), sizes, affordable_grid)]
+        if not valid.size:
+            return None
+        best = valid[costs[valid].argmin()]
+        return float(costs[best]), {name: int(choices[best]) for name, choices in grid.items()}
 
-    def _valid_mask(
-        self, conditions: Iterable[Condition], sizes: Mapping[str, Numbers], shape: tuple[int, ...]
-    ) -> NDArray[np.bool_]:
-        """Return where all the conditions hold. Each size is an integer, or an array of this shape."""
-        values = {self._symbols[name]: size for name, size in sizes.items()}
-        is_valid = np.ones(shape, bool)
-        for condition in conditions:
-            is_valid &= evaluate_condition(condition, values)
-        return is_valid
+    def _members_near(self, name: str, size: int, count: int) -> NDArray[np.int64]:
+        """Return about `count` members of a symbol's set, nearest first. The greater wins a tie, and 0 comes last."""
+        members = self.sets[name].near(size, count // 2 + 1)[::-1]  # This order breaks the ties.
+        return members[np.lexsort([abs(members - size), members == 0])]
+
+    def _conditions_up_to(self, position: int, names: Iterable[str]) -> Iterator[Condition]:
+        """Yield the conditions of each named symbol, going backward from the one at a position."""
+        for name in names:
+            positions = self._positions[name]
+            for index in reversed(range(bisect.bisect(positions, position))):
+                yield self._conditions[positions[index]]
+
+
+def _valid_choices(
+    conditions: Iterable[Condition], sizes: Mapping[str, int], choices: Mapping[str, NDArray[np.int64]]
+) -> NDArray[np.intp]:
+    """Return the indices of the choices at which all the conditions hold.
+
+    Args:
+        conditions: The conditions, each of which has a symbol of `choices`.
+        sizes: The sizes of the symbols that stay as they are.
+        choices: For each symbol that varies, its size in each choice. The arrays have the same length.
+    """
+    indices = np.arange(len(next(iter(choices.values()))))
+    for condition in conditions:
+        if not indices.size:
+            break
+        remaining = {name: array[indices] for name, array in choices.items()}
+        indices = indices[evaluate_condition(condition, _values_of(condition, sizes, remaining))]
+    return indices
+
+
+def _values_of(condition: Condition, sizes: Mapping[str, int], changes: Mapping[str, Numbers]) -> dict[Symbol, Numbers]:
+    """Return the values of a condition's symbols, from `changes` or else from `sizes`."""
+    return {symbol: changes.get(symbol.name, sizes[symbol.name]) for symbol in condition.variables}

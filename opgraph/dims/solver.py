@@ -25,11 +25,13 @@ A dim that does not follow a straight line, such as `H*H`, is beyond this method
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opgraph.dims.atoms import INF, Atom, Bound, Symbol
 from opgraph.dims.conditions import Condition, ConditionKind, evaluate_condition
@@ -38,6 +40,7 @@ from opgraph.dims.expr import Broadcast, Dim, FloorDiv, Function, Min
 _MAX_PERIOD = 1 << 16
 _MAX_THRESHOLD = 1 << 18
 _MAX_COEFFICIENT = 1 << 31  # This keeps the evaluation, which uses numpy, within int64.
+_MAX_INT64 = 2**63 - 1
 
 
 class SizeSet(NamedTuple):
@@ -111,22 +114,40 @@ class SizeSet(NamedTuple):
         member = first + bits.bit_length() - 1
         return member if bits and member >= self.lower else None
 
-    def near(self, size: int, count: int) -> set[int]:
-        """Return the nearest `count` members from `size` upward, together with the nearest `count` from it downward."""
-        if self._is_range:
-            above, below = max(size, self.lower), int(min(size, self.upper))
-            upward = range(above, int(min(above + count, self.upper + 1)))
-            downward = range(max(below - count + 1, self.lower), below + 1)
-            return {*upward, *downward}
-        members = set()
-        for next_member, direction in (self.at_or_above, 1), (self.at_or_below, -1):
-            position = size
-            for _ in range(count):
-                member = next_member(position)
-                if member is None:
-                    break
-                members.add(member)
-                position = member + direction
+    def outward_from(self, size: int) -> Iterator[int]:
+        """Yield the members other than 0, the nearest to `size` first. The greater wins a tie."""
+        above, below = self.at_or_above(max(size, 1)), self.at_or_below(size - 1)
+        while above or below:
+            if above and (not below or above - size <= size - below):
+                yield above
+                above = self.at_or_above(above + 1)
+            elif below:
+                yield below
+                below = self.at_or_below(below - 1)
+
+    def near(self, size: int, count: int) -> NDArray[np.int64]:
+        """Return the nearest `count` members from `size` downward and the nearest `count` from it upward, in order.
+
+        Members that do not fit in int64 are left out.
+        """
+        # The members of the mask are numbered from 0. Those past the first period follow from their numbers.
+        mask_bytes = self.bits.to_bytes((self.start + self.period + 7) // 8, "little")
+        leading = np.flatnonzero(np.unpackbits(np.frombuffer(mask_bytes, np.uint8), bitorder="little"))
+        per_period = (self.bits >> self.start).bit_count()
+        irregular_count = len(leading) - per_period
+
+        def count_below(limit: int) -> int:
+            periods = max(limit - self.start, 0) // self.period
+            return periods * per_period + int(leading.searchsorted(limit - periods * self.period))
+
+        lowest, end = count_below(self.lower), count_below(int(min(self.upper, _MAX_INT64)) + 1)
+        first = max(min(count_below(size + 1), end) - count, lowest)
+        stop = min(max(count_below(size), lowest) + count, end)
+        if first >= stop:
+            return np.empty(0, np.int64)
+        numbers = first + np.arange(stop - first, dtype=np.int64)
+        periods = np.maximum(numbers - irregular_count, 0) // max(per_period, 1)
+        members: NDArray[np.int64] = leading[numbers - periods * per_period] + periods * self.period
         return members
 
     def intersect(self, other: SizeSet) -> SizeSet | None:

@@ -7,6 +7,7 @@ evaluator's allocations are replayed with symbolic sizes. The entry point is `op
 - `report`: `Cost`, the object that answers the questions.
 - `counting`: the cost of each node, including the subgraphs that it runs.
 - `memory`: what is allocated and freed at each node, and how fast a decoder's cache grows.
+- `peak`: the moments at which the most memory may be in use.
 - `totals`: sums of many symbolic sizes, and their summaries.
 - `leading_terms`: shortens a long formula to the few terms that matter.
 - `amounts`: reads a limit such as `2GiB`.

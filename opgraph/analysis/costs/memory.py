@@ -7,7 +7,8 @@ each token.
 Amounts of bytes are `Dim`s, the same integer formulas that shapes are made of.
 """
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from opgraph.graph import Graph, Value
 from opgraph.graph.execution.interpreter import last_uses
 from opgraph.ops import If
 from opgraph.types import TensorType
+
+_CacheKey = tuple[tuple[Dim, ...], Symbol, tuple[Dim, ...]]  # The dims before an axis, a symbol on it, and those after.
 
 
 class MemoryChange(NamedTuple):
@@ -123,20 +126,33 @@ def cache_bytes_per_token(graph: Graph) -> Dim | None:
     along one axis, such as `[N, 8, past + new, 64]`. Each output is matched with one input at most.
     """
     # As in exported decoders, a cache is called `past` as an input and `present` as an output.
-    unmatched_outputs = [_possible_types(value) for value in graph.outputs]
+    present_types = [_possible_types(value) for value in graph.outputs]
+    # An output can only continue an input that has all its dims but one, and whose symbol it has on that axis.
+    outputs_by_key = defaultdict[_CacheKey, list[int]](list)
+    for index, types in enumerate(present_types):
+        for key in dict.fromkeys(key for present in types for key in _cache_keys(present)):
+            outputs_by_key[key].append(index)
+
     total = ZERO
     for value in graph.required_inputs:
         past = value.tensor_type
-        if not past.known_dims or past.rank <= 2:
-            continue  # Token ids or a mask of shape `[N, past]` may grow in the same way, but are no cache.
-        for present_types in unmatched_outputs:
-            token_axis = _growing_axis(past, present_types)
+        for index in heapq.merge(*(outputs_by_key[key] for key in _cache_keys(past))):
+            token_axis = _growing_axis(past, present_types[index])
             if token_axis is not None:
                 other_dims = (dim for axis, dim in enumerate(past.dims) if axis != token_axis)
                 total += product(other_dims) * past.dtype.numpy.itemsize
-                unmatched_outputs.remove(present_types)
+                present_types[index] = []
                 break
     return total or None
+
+
+def _cache_keys(tensor_type: TensorType) -> Iterator[_CacheKey]:
+    """Yield a key for each symbol on each axis of a type, if it may be that of a cache."""
+    dims = tensor_type.known_dims or ()
+    if len(dims) > 2:  # Token ids or a mask of shape `[N, past]` may grow in the same way, but are no cache.
+        for axis, dim in enumerate(dims):
+            for symbol in dim.variables:
+                yield dims[:axis], symbol, dims[axis + 1 :]
 
 
 def _possible_types(output: Value) -> list[TensorType]:

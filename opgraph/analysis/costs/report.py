@@ -13,7 +13,8 @@ import sympy
 
 from opgraph.analysis.costs.counting import CostCounter, NodeCost, subgraph_bytes, walk_node_costs
 from opgraph.analysis.costs.memory import cache_bytes_per_token, memory_changes
-from opgraph.analysis.costs.totals import Summary, Total, summarize_maximum
+from opgraph.analysis.costs.peak import PeakCandidates
+from opgraph.analysis.costs.totals import Summary, Total, can_evaluate, summarize
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
 from opgraph.arguments import check_kind
@@ -27,7 +28,6 @@ from opgraph.graph import Graph, Node
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.inference.cache import refinement_of
 
-_RECENT_PEAKS = 16  # A new candidate for the peak is compared with only this many others, to keep the work linear.
 _MAX_FITTED_SIZE = 2**62
 
 
@@ -118,22 +118,10 @@ class Cost:
         return sympy.Max(*(peak.to_sympy() for peak in self._peak_candidates), evaluate=False)
 
     @cached_property
-    def _peak_candidates(self) -> list[Total]:
-        """The memory in use just after each node has run, without the moments that clearly need less than another."""
-        in_use = Total()
-        candidates: list[Total] = []
-        for allocated, freed in self._memory_changes:
-            for size in allocated:
-                in_use.add(size)
-            recent = candidates[-_RECENT_PEAKS:]
-            if not any(in_use.is_clearly_at_most(peak) for peak in reversed(recent)):
-                candidates[-_RECENT_PEAKS:] = [peak for peak in recent if not peak.is_clearly_at_most(in_use)]
-                candidates.append(in_use.copy())
-            for size in freed:
-                in_use.add(size, times=-1)
-        return candidates
+    def _peak_candidates(self) -> PeakCandidates:
+        return PeakCandidates(self._memory_changes)
 
-    @property
+    @cached_property
     def data_symbols(self) -> tuple[str, ...]:
         """The symbols in the totals that depend on the data, such as a loop's trip count. `at` takes them too."""
         dims = {*self._macs.multiples, *self._activation_bytes.multiples}
@@ -158,13 +146,13 @@ class Cost:
         """
         sizes = by_name(sizes)
         self._check_symbols(sizes)
-        peaks = [peak.evaluate(sizes) for peak in self._peak_candidates]
+        peaks = self._peak_candidates
         return {
             "parameters": self.parameters,
             "parameter_bytes": self.parameter_bytes,
             "macs": self._macs.evaluate(sizes),
             "activation_bytes": self._activation_bytes.evaluate(sizes),
-            "peak_bytes": None if None in peaks else max(peak or 0 for peak in peaks),
+            "peak_bytes": peaks.highest_at(sizes).evaluate(sizes) if can_evaluate(peaks.units, sizes) else None,
         }
 
     def _check_symbols(self, names: Iterable[str]) -> None:
@@ -254,13 +242,13 @@ class Cost:
         given = by_name({} if given is None else given)
         names = {name: symbol_name(short_name) for name, short_name in by_name({} if names is None else names).items()}
         all_sizes = by_name(sizes) | given
-        highest_peak = max(self._peak_candidates, key=lambda peak: peak.evaluate_known_part(all_sizes))
-        candidates = {
-            "macs": [self._macs],
-            "activation_bytes": [self._activation_bytes],
-            "peak_bytes": [highest_peak, *self._peak_candidates],  # The first is the one whose formula is shown.
+        peaks = self._peak_candidates
+        rival_units = peaks.units if len(peaks) > 1 else ()
+        return {
+            "macs": summarize(self._macs, all_sizes, given, names),
+            "activation_bytes": summarize(self._activation_bytes, all_sizes, given, names),
+            "peak_bytes": summarize(peaks.highest_at(all_sizes), all_sizes, given, names, rival_units),
         }
-        return {name: summarize_maximum(totals, all_sizes, given, names) for name, totals in candidates.items()}
 
     def _labeled_totals(self) -> dict[str, sympy.Expr]:
         return {

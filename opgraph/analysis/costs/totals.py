@@ -8,18 +8,29 @@ multiples of *units*, which are dims whose terms have no common factor. Adding `
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import sympy
 
 from opgraph.analysis.costs.leading_terms import format_leading_terms
 from opgraph.dims import Dim, symbol
-from opgraph.dims.expr import ONE, IntegerLike
-from opgraph.dims.polynomial import Terms, weighted_sum
+from opgraph.dims.expr import CACHE_SIZE, ONE, IntegerLike
+from opgraph.dims.keys import NamedSizes
+from opgraph.dims.polynomial import Terms
 from opgraph.dims.printer import format_terms
 
 _MAX_EXACT_LENGTH = 48  # A formula of more characters is summarised by its leading terms.
+
+
+@lru_cache(CACHE_SIZE)
+def as_multiple(dim: Dim) -> tuple[Dim, int]:
+    """Return the unit that a dim is a multiple of, and the factor, which is not negative."""
+    if dim.value is not None:
+        return ONE if dim.value >= 0 else -ONE, abs(dim.value)
+    factor = math.gcd(*dim.terms.values())
+    return dim // factor, factor
 
 
 class Total:
@@ -34,13 +45,12 @@ class Total:
 
     def add(self, dim: Dim, times: int = 1) -> None:
         """Add a multiple of a dim. With a negative `times`, this subtracts."""
-        if dim.value is not None:
-            unit = ONE if dim.value >= 0 else -ONE
-            factor = abs(dim.value)
-        else:
-            factor = math.gcd(*dim.terms.values())
-            unit = dim // factor
-        multiple = self.multiples.get(unit, 0) + times * factor
+        unit, factor = as_multiple(dim)
+        self.add_unit(unit, times * factor)
+
+    def add_unit(self, unit: Dim, times: int) -> None:
+        """Do as `add`, for a dim that is known to be a unit."""
+        multiple = self.multiples.get(unit, 0) + times
         if multiple:
             self.multiples[unit] = multiple
         else:
@@ -51,16 +61,9 @@ class Total:
         duplicate.multiples = self.multiples.copy()
         return duplicate
 
-    def is_clearly_at_most(self, other: Total) -> bool:
-        """Return whether the other total has at least as many of each unit. Neither may have a negative multiple."""
-        other_multiples = other.multiples
-        for unit, multiple in self.multiples.items():
-            if multiple > other_multiples.get(unit, 0):
-                return False
-        return True
-
     def evaluate(self, sizes: Mapping[str, int]) -> int | None:
         """Return the sum at these sizes, or None if it needs a symbol that they do not have."""
+        sizes = NamedSizes(sizes)
         result = 0
         for unit, multiple in self.multiples.items():
             size = unit.evaluate(sizes)
@@ -71,6 +74,7 @@ class Total:
 
     def evaluate_known_part(self, sizes: Mapping[str, int]) -> int:
         """Return the sum at these sizes, leaving out the units that need a symbol that they do not have."""
+        sizes = NamedSizes(sizes)
         return sum((unit.evaluate(sizes) or 0) * multiple for unit, multiple in self.multiples.items())
 
     def to_sympy(self) -> sympy.Expr:
@@ -78,10 +82,19 @@ class Total:
 
     def format(self, sizes: Mapping[str, IntegerLike]) -> str:
         """Return the sum as text in the notation of shapes, with these sizes in place of their symbols."""
+        sizes = NamedSizes(sizes)
         terms: Terms = {}
         for unit, multiple in self.multiples.items():
-            terms = weighted_sum(terms, 1, unit.substitute(sizes).terms, multiple)
+            for atoms, coeff in unit.substitute(sizes).terms.items():
+                terms[atoms] = terms.get(atoms, 0) + coeff * multiple
+                if not terms[atoms]:
+                    del terms[atoms]
         return format_terms(terms)
+
+
+def can_evaluate(units: Collection[Dim], sizes: Mapping[str, int]) -> bool:
+    """Return whether the sizes have every symbol of some units."""
+    return all(unit.is_known and unit.symbols <= sizes.keys() for unit in units)
 
 
 class Summary(NamedTuple):
@@ -100,33 +113,37 @@ class Summary(NamedTuple):
     is_complete: bool
 
 
-def summarize_maximum(
-    candidates: Sequence[Total], sizes: Mapping[str, int], fixed: Mapping[str, int], short_names: Mapping[str, str]
+def summarize(
+    total: Total,
+    sizes: Mapping[str, int],
+    fixed: Mapping[str, int],
+    short_names: Mapping[str, str],
+    rival_units: Collection[Dim] = (),
 ) -> Summary:
-    """Summarise the greatest of some totals.
+    """Summarise a total, or the greatest of several.
 
     Args:
-        candidates: The totals. The first must be the greatest at `sizes`, and is the one whose formula is shown.
+        total: The total. Of several, it is the one that is greatest at `sizes`.
         sizes: The sizes at which to give the figure, and to judge which terms lead. They include the `fixed` ones.
         fixed: The sizes to put into the formula in place of their symbols.
         short_names: Other names for symbols, to use in the formula.
+        rival_units: If there are several totals, the units of them all.
     """
-    greatest = candidates[0]
-    figure = greatest.evaluate_known_part(sizes)
-    if all(total.evaluate(fixed) is not None for total in candidates):
+    figure = total.evaluate_known_part(sizes)
+    units = rival_units or total.multiples
+    if can_evaluate(units, fixed):
         return Summary(str(figure), is_exact=True, figure=figure, is_complete=True)
-    is_complete = all(total.evaluate(sizes) is not None for total in candidates)
+    is_complete = can_evaluate(units, sizes)
 
-    replacements: dict[str, Dim | int] = {name: symbol(short_name) for name, short_name in short_names.items()}
+    replacements: dict[str, Dim | int] = NamedSizes({name: symbol(short) for name, short in short_names.items()})
     replacements.update(fixed)
     shown = Total()
-    for unit, multiple in greatest.multiples.items():
+    for unit, multiple in total.multiples.items():
         shown.add(unit.substitute(replacements), multiple)
 
-    # The formula is exact only if no other candidate could be the greatest at other sizes.
-    is_only_candidate = all(total is greatest for total in candidates)
-    # Counting the terms first avoids printing a formula that is bound to be too long.
-    if is_only_candidate and len({atoms for unit in shown.multiples for atoms in unit.terms}) <= _MAX_EXACT_LENGTH:
+    # The formula is exact only if no other total could be the greatest at other sizes. Counting the terms first avoids
+    # printing a formula that is bound to be too long.
+    if not rival_units and len({atoms for unit in shown.multiples for atoms in unit.terms}) <= _MAX_EXACT_LENGTH:
         text = shown.format({})
         if len(text) <= _MAX_EXACT_LENGTH:
             return Summary(text, is_exact=True, figure=figure, is_complete=is_complete)

@@ -6,6 +6,7 @@ exceeded assumption does not mean that the model fails, only that nothing is kno
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import attrs
@@ -16,6 +17,7 @@ from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import ConditionKind, conjuncts
 from opgraph.dims.expr import product
 from opgraph.dims.facts import NO_FACTS
+from opgraph.dims.keys import NamedSizes
 from opgraph.dims.magnitude import AssumedSizes, stays_within
 from opgraph.graph import Node
 from opgraph.graph.inference.assumptions import RecordedAssumption
@@ -24,6 +26,8 @@ from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.types.value_types import inner_tensor_type
 
 MAX_INT64 = 2**63 - 1
+
+_Limit = Condition | tuple[Dim, ...]  # An assumed condition, or a shape whose number of elements must fit in int64.
 
 
 @attrs.frozen
@@ -90,6 +94,7 @@ def oversized_tensors(shapes: Mapping[tuple[Dim, ...], Node], sizes: Mapping[str
 
     A dim with a symbol that is missing from `sizes` counts as 0.
     """
+    sizes = NamedSizes(sizes)
     distinct_dims = {dim for dims in shapes for dim in dims}
     lengths = {dim: dim.evaluate(sizes) or 0 for dim in distinct_dims}
     exceeded = []
@@ -104,3 +109,45 @@ def oversized_tensors(shapes: Mapping[tuple[Dim, ...], Node], sizes: Mapping[str
         fits_int64 = at_least(MAX_INT64, count)
         exceeded.append(RecordedAssumption(fits_int64, node, reason="no tensor has more elements", outer_node=node))
     return exceeded
+
+
+class NearbyLimits:
+    """Says whether a limit is exceeded at sizes that differ from given ones in a single symbol.
+
+    Only the limits that have that symbol are evaluated again, so asking about every symbol in turn stays cheap.
+
+    Args:
+        conditions: The conditions of the assumptions.
+        shapes: The model's `symbolic_shapes`, none of which may have 2**63 elements or more.
+        sizes: The given sizes.
+    """
+
+    def __init__(
+        self, conditions: Iterable[Condition], shapes: Iterable[tuple[Dim, ...]], sizes: Mapping[str, int]
+    ) -> None:
+        self._sizes = NamedSizes(sizes)
+        self._limits_of = defaultdict[str, set[_Limit]](set)
+        self._exceeded: set[_Limit] = set()
+        limits: list[_Limit] = [*conditions, *shapes]
+        for limit in limits:
+            for formula in limit if isinstance(limit, tuple) else [limit]:
+                for symbol in formula.variables:
+                    self._limits_of[symbol.name].add(limit)
+            if self._is_exceeded(limit):
+                self._exceeded.add(limit)
+
+    def are_exceeded_at(self, name: str, size: int) -> bool:
+        """Return whether any limit is exceeded if one symbol has this size in place of its given one."""
+        affected = self._limits_of[name]
+        if not self._exceeded <= affected:
+            return True
+        given_size, self._sizes[name] = self._sizes[name], size
+        is_exceeded = any(map(self._is_exceeded, affected))
+        self._sizes[name] = given_size
+        return is_exceeded
+
+    def _is_exceeded(self, limit: _Limit) -> bool:
+        if isinstance(limit, Condition):
+            return limit.evaluate(self._sizes) is False
+        lengths = [dim.evaluate(self._sizes) or 0 for dim in limit]
+        return max(*lengths, math.prod(lengths)) > MAX_INT64

@@ -4,12 +4,14 @@ The guesses come from the inputs' ranks and element types, and from the symbols'
 search among the valid sizes, so a bad guess gives an odd example, but never an invalid one.
 """
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from opgraph.dims import Condition, symbol
 from opgraph.dims.conditions import ConditionKind, disjuncts
 from opgraph.dims.search import NearestSearch
+from opgraph.dims.solver import SizeSet
 from opgraph.types import TensorType
 
 _IMAGE_SIDE = 224
@@ -21,6 +23,8 @@ _BATCH_NAME = re.compile(r"[nb]|bs|.*batch.*", re.IGNORECASE)
 _MAX_HALVINGS = 12
 _LOPSIDED_RATIO = 4  # Sizes are lopsided if one of them is this many times smaller than its target.
 _DISTINCT_STEP_DIVISOR = 7  # To make lengths differ, each is a further seventh above its usual value.
+_DISTINCT_STEP_COUNT = 16  # After this many lengths the steps start again, so that the tensors stay of a usual size.
+_MAX_DISTINCT_TRIES = 64  # How many unused sizes are tried for a symbol that repeats another's size.
 
 
 class DefaultSizes:
@@ -43,7 +47,7 @@ class DefaultSizes:
             free_dims = [dim for dim in input_type.dims if dim.symbols - self._batch_symbols]
             for dim in free_dims:
                 self._usual_lengths.update(dict.fromkeys(dim.symbols, _usual_length(input_type, len(free_dims))))
-        self._equal_to = dict(_equal_symbols(conditions, symbols))
+        self._equal_to = dict(_equal_symbols(conditions, {name: index for index, name in enumerate(symbols)}))
         self._sum_of = dict(_summed_symbols(conditions))
 
     def candidates(self, search: NearestSearch, batch: int, scale: float, distinct: bool) -> Iterator[dict[str, int]]:
@@ -84,7 +88,7 @@ class DefaultSizes:
             elif name in self._batch_symbols:
                 targets[name] = batch
             else:
-                spread = 1 + length_count / _DISTINCT_STEP_DIVISOR if distinct else 1
+                spread = 1 + length_count % _DISTINCT_STEP_COUNT / _DISTINCT_STEP_DIVISOR if distinct else 1
                 targets[name] = max(round(usual_length * scale * spread), 1)
                 length_count += 1
         sums = {name: sum(targets[part] for part in parts) for name, parts in self._sum_of.items()}
@@ -92,18 +96,45 @@ class DefaultSizes:
 
     def _make_distinct(self, search: NearestSearch, sizes: dict[str, int]) -> dict[str, int]:
         """Move each symbol that repeats an earlier size to a nearby valid one, so that confusing the two would show."""
-        seen: set[int] = set()
+        sizes, seen = dict(sizes), set[int]()
+        unused = _UnusedSizes(sizes)
         for name in self._usual_lengths:
             if name in self._equal_to:
                 continue
             if sizes[name] in seen:
-                for size in search.members_near(name, sizes[name], 2 * len(sizes) + 2):
-                    trial = sizes | {name: size}
-                    if size and size not in sizes.values() and search.find(trial, fixed=set(trial)):
-                        sizes = trial
+                for size in unused.near(search.sets[name], sizes[name]):
+                    if search.allows_change(sizes, name, size):
+                        sizes[name] = size
+                        unused.take(size)
                         break
             seen.add(sizes[name])
         return sizes
+
+
+class _UnusedSizes:
+    """Finds sizes that no symbol has yet.
+
+    Many symbols may start from one size, such as a batch of 2. Each search goes on from where the last one stopped, so
+    that the sizes which have been taken meanwhile are not walked through again.
+    """
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self._taken = set(sizes.values())
+        self._reach = 2 * len(sizes) + 4  # This many members are enough to give every symbol one of its own.
+        # For a set and a size in it: the unused members that were found last time, and the members beyond those.
+        self._searches: dict[tuple[SizeSet, int], tuple[list[int], Iterator[int]]] = {}
+
+    def near(self, allowed: SizeSet, size: int) -> list[int]:
+        """Return some unused members of a set, the nearest to `size` first."""
+        if (allowed, size) not in self._searches:
+            self._searches[allowed, size] = [], itertools.islice(allowed.outward_from(size), self._reach)
+        found, beyond = self._searches[allowed, size]
+        unused = itertools.filterfalse(self._taken.__contains__, itertools.chain(found, beyond))
+        found[:] = list(itertools.islice(unused, _MAX_DISTINCT_TRIES))
+        return found
+
+    def take(self, size: int) -> None:
+        self._taken.add(size)
 
 
 def _usual_length(input_type: TensorType, free_axis_count: int) -> int:
@@ -126,14 +157,14 @@ def _usual_length(input_type: TensorType, free_axis_count: int) -> int:
     return _TOKENS
 
 
-def _equal_symbols(conditions: Sequence[Condition], symbols: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _equal_symbols(conditions: Sequence[Condition], positions: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     """Yield `(later, earlier)` for each two symbols that are meant to be equal, even if one may also be 1."""
     for condition in conditions:
         for part in disjuncts(condition):
             # The dim `A - B` has a complexity of 3: two symbols, and the coefficient -1.
             is_difference = sorted(part.dim.terms.values()) == [-1, 1] and part.dim.complexity == 3
             if part.kind is ConditionKind.EQ and is_difference and len(part.symbols) == 2:
-                earlier, later = sorted(part.symbols, key=symbols.index)
+                earlier, later = sorted(part.symbols, key=positions.__getitem__)
                 yield later, earlier
 
 
@@ -146,8 +177,12 @@ def _summed_symbols(conditions: Sequence[Condition]) -> Iterator[tuple[str, froz
         for part in disjuncts(condition):
             if part.kind not in (ConditionKind.EQ, ConditionKind.GE) or len(part.symbols) < 3:
                 continue
-            for name in sorted(part.symbols):
-                others = part.symbols - {name}
+            names = part.symbols
+            ones = dict.fromkeys(names, 1)
+            for name in sorted(names):
+                if part.dim.evaluate(ones | {name: len(names) - 1}):
+                    continue  # One example rules out most symbols, and is far cheaper than substituting formulas.
+                others = names - {name}
                 at_sum = part.dim.substitute({name: sum(map(symbol, others))})
                 # The other symbols may have bounds. They are replaced by unbounded ones too, so that they cancel.
                 if at_sum.substitute({other: symbol(other) for other in others}) == 0:

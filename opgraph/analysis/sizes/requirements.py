@@ -133,15 +133,17 @@ class ModelRequirements:
 
 def _declared_bounds(graph: Graph, inference: Inference, symbols: Iterable[Symbol]) -> list[Constraint]:
     """Return a constraint for each symbol that is declared with bounds or a parity, the last symbol first."""
-    constraints = []
-    for symbol in symbols:
-        if symbol.lower or symbol.upper < INF or symbol.parity is not None:
-            first_input = next(
-                value
-                for value in graph.inputs
-                if any(symbol in dim.variables for dim in dims_in(inference.type(value)))
-            )
-            constraints.append(Constraint(declared_condition(symbol), first_input.node, "it is declared so"))
+    first_inputs = {
+        symbol: value
+        for value in reversed(graph.inputs)
+        for dim in dims_in(inference.type(value))
+        for symbol in dim.variables
+    }
+    constraints = [
+        Constraint(declared_condition(symbol), first_inputs[symbol].node, "it is declared so")
+        for symbol in symbols
+        if symbol.lower or symbol.upper < INF or symbol.parity is not None
+    ]
     return constraints[::-1]
 
 

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import attrs
 
-from opgraph.analysis.sizes.assumptions import follows_from, oversized_tensors, tightest_assumptions
+from opgraph.analysis.sizes.assumptions import NearbyLimits, follows_from, oversized_tensors, tightest_assumptions
 from opgraph.analysis.sizes.branches import BranchRules, branch_rules, data_dependent_branches
 from opgraph.analysis.sizes.constraints import Constraint, Goal, SizeRule, SolvedConstraints, plain_set
 from opgraph.analysis.sizes.defaults import DefaultSizes
@@ -29,11 +29,10 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.conditions import all_of, substitute
 from opgraph.dims.expr import as_dim, from_atom
-from opgraph.dims.facts import Facts
-from opgraph.dims.keys import SymbolLike, by_name, symbol_name, values_by_symbol
+from opgraph.dims.keys import NamedSizes, SymbolLike, by_name, symbol_name, values_by_symbol
 from opgraph.dims.magnitude import INT64_SIZES, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
-from opgraph.dims.search import NearestSearch
+from opgraph.dims.search import NearestSearch, Neighbors
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
@@ -120,13 +119,13 @@ class ValidSizes:
         """The symbols that are named like a formula, such as `past + new`, that the conditions do not bear out."""
         if self._is_goal_impossible:
             return ()
-        dims = {name: from_atom(symbol) for name, symbol in self._symbols.items()}
+        dims = NamedSizes({name: from_atom(symbol) for name, symbol in self._symbols.items()})
         doubtful = []
         for name, dim in dims.items():
             formula = parse_formula(name)
-            if formula is not None and formula.symbols <= dims.keys() - {name}:
-                facts = Facts(self._reported.sets.items(), self._reported.remaining_conditions)
-                if not facts.decide(equal(dim, formula.substitute(dims))):
+            if formula is not None and name not in formula.symbols and formula.symbols <= dims.keys():
+                claim = equal(dim, formula.substitute(dims))
+                if not self._reported.facts_about(claim).decide(claim):
                     doubtful.append(name)
         return tuple(doubtful)
 
@@ -190,7 +189,7 @@ class ValidSizes:
         sizes = by_name(sizes)
         given = self._validate(sizes)
         complete = given if len(given) == len(self._symbols) else self._search.find(given, fixed=set(given))
-        all_sizes = {**sizes, **(complete or given)}
+        all_sizes = NamedSizes({**sizes, **(complete or given)})
         weak = self._model.weak_constraints
 
         exceeded = self._exceeded(all_sizes)
@@ -223,7 +222,7 @@ class ValidSizes:
         if len(given) < len(self._symbols) and self._search.find(given, fixed=set(given)) is None:
             # No values for the missing symbols work, so some are picked in order to show what breaks.
             given = self._search.snap_to_sets(given) | given
-        all_sizes = {**sizes, **given}
+        all_sizes = NamedSizes({**sizes, **given})
         broken = self._broken(all_sizes)
         exceeded = self._exceeded(all_sizes)
         if exceeded:
@@ -269,7 +268,8 @@ class ValidSizes:
 
     def _exceeded(self, sizes: Mapping[str, int]) -> list[RecordedAssumption]:
         """Return every recorded assumption that fails at these sizes, or else one for the first oversized tensor."""
-        sizes = {name: operator.index(size) for name, size in sizes.items()}  # numpy's integers would wrap around.
+        # numpy's integers would wrap around.
+        sizes = NamedSizes({name: operator.index(size) for name, size in sizes.items()})
         failed = {condition for condition in self._assumed_conditions if condition.evaluate(sizes) is False}
         if not failed:
             return oversized_tensors(self._shapes, sizes)[:1]
@@ -298,6 +298,7 @@ class ValidSizes:
 
     def _has_no_completion(self, given: dict[str, int]) -> bool:
         """Return True if it is proved that the model fails at the given sizes, whatever the other symbols are."""
+        given = NamedSizes(given)
         constraints = []
         for constraint in self._input_constraints:
             if constraint not in self._model.weak_constraints:
@@ -347,19 +348,8 @@ class ValidSizes:
         Returns:
             The value below and the value above. Either is None if none is found within the `assumptions`.
         """
-        given = self._validate(sizes)
-        symbol = symbol_name(symbol)
-        if symbol not in given:
-            raise unknown_name_error("symbol", symbol, given)
-        if self._is_goal_impossible:
-            return None, None
-        search = self._plain_search if plain else self._search
-        below, above = search.neighbors(given, symbol)
-        if below is not None and self._exceeded(given | {symbol: below}):
-            below = None
-        if above is not None and self._exceeded(given | {symbol: above}):
-            above = None
-        return below, above
+        name = symbol_name(symbol)
+        return neighbours_of_each(self, sizes, [name], plain)[name]
 
     def examples(self, count: int = 3) -> list[dict[str, int]]:
         """Return up to `count` different sets of `typical` sizes, small ones first."""
@@ -410,7 +400,7 @@ class ValidSizes:
     @cached_property
     def _defaults(self) -> DefaultSizes:
         # A symbol that can have only one size says as much about an input as that number does, such as 3 channels.
-        fixed = self.fixed
+        fixed = NamedSizes(self.fixed)
         inputs = [map_dims(input_type, lambda dim: dim.substitute(fixed)) for input_type in self._model.input_types]
         return DefaultSizes(inputs, self.symbols, [constraint.condition for constraint in self._input_constraints])
 
@@ -516,6 +506,25 @@ def joint_conditions(valid: ValidSizes) -> list[Condition]:
     return list(valid._reported.remaining_conditions)
 
 
+def neighbours_of_each(
+    valid: ValidSizes, sizes: Mapping[str, int], names: Sequence[str], plain: bool = False
+) -> dict[str, Neighbors]:
+    """Return `valid.neighbours` for each of some symbols, without doing the work that they share more than once."""
+    given = valid._validate(sizes)
+    for name in names:
+        if name not in given:
+            raise unknown_name_error("symbol", name, given)
+    if not names or valid._is_goal_impossible:
+        return dict.fromkeys(names, (None, None))
+    search = valid._plain_search if plain else valid._search
+    limits = NearbyLimits(valid._assumed_conditions, valid._shapes, given)
+    neighbours = {}
+    for name, nearest in search.neighbors(given, names).items():
+        below, above = (None if size is None or limits.are_exceeded_at(name, size) else size for size in nearest)
+        neighbours[name] = below, above
+    return neighbours
+
+
 def assumptions_beyond_rewrites(valid: ValidSizes) -> list[Constraint]:
     """Return the assumptions that real inputs may well exceed, and that a rewrite must therefore not rest on.
 
@@ -545,14 +554,18 @@ def tolerated_sizes(graph: Graph, names: Iterable[str]) -> dict[str, Iterator[in
     certain = [constraint for constraint in valid._input_constraints if constraint not in valid._model.weak_constraints]
     lenient = SolvedConstraints(valid._symbols.values(), certain, nonempty=True)
     strict = SolvedConstraints(valid._symbols.values(), valid._input_constraints, nonempty=True)
-    return {name: _allowed_only_leniently(lenient, strict, valid._symbols[name]) for name in names}
+    same_conditions_remain = lenient.remaining == strict.remaining
+    tolerated: dict[str, Iterator[int]] = {}
+    for name in names:
+        symbol = valid._symbols[name]
+        solutions_agree = same_conditions_remain and lenient.sets[symbol].equals(strict.sets[symbol])
+        tolerated[name] = iter(()) if solutions_agree else _allowed_only_leniently(lenient, strict, symbol)
+    return tolerated
 
 
 def _allowed_only_leniently(lenient: SolvedConstraints, strict: SolvedConstraints, symbol: Symbol) -> Iterator[int]:
     """Yield the first sizes of a symbol that one solution allows and the other does not."""
     lenient_set, strict_set = lenient.sets[symbol], strict.sets[symbol]
-    if lenient.remaining == strict.remaining and lenient_set.equals(strict_set):
-        return
     # Past their starts both sets repeat, so three periods give a fair sample.
     end = max(max(sizes.start, sizes.lower) + 3 * sizes.period for sizes in (lenient_set, strict_set))
     for size in range(lenient_set.lower, end):

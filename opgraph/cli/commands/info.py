@@ -175,9 +175,9 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
     if not valid.symbols:
         return []
     # Most rules only say that a size is not 0. Those share one line at the end.
-    nonzero_symbols = [
+    nonzero_symbols = dict.fromkeys(
         rule.symbols[0] for rule in valid.rules if len(rule.symbols) == 1 and rule.text == f"{rule.symbols[0]} >= 1"
-    ]
+    )
     lines = []
     for rule in valid.rules:
         if len(rule.symbols) == 1 and rule.symbols[0] in nonzero_symbols:

@@ -14,16 +14,14 @@ from opgraph import analysis
 from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
-from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites
+from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites, neighbours_of_each
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import format_sizes, node_json, print_json, print_lines
+from opgraph.dims.search import Neighbors
 from opgraph.formats.files import naming_file_in_errors
 
 _MAX_CAVEATS = 5  # The most lines for what is not known, and again for the assumptions.
-
-# The nearest valid values of a symbol below and above a given one. Either is None if there is no such value.
-_Neighbors = tuple[int | None, int | None]
 
 
 def sizes(
@@ -193,18 +191,16 @@ class _Verdict(NamedTuple):
     accepts: bool | None
     failure: Constraint | None
     exceeded: list[Assumption]
-    neighbors: dict[str, _Neighbors]
+    neighbors: dict[str, Neighbors]
 
 
 def _judge_sizes(valid: ValidSizes, sizes: dict[str, int]) -> _Verdict:
     accepts = valid.accepts(sizes)
     violations = [] if accepts else valid.violations(sizes)
     exceeded = [violation for violation in violations if isinstance(violation, Assumption)]
-    broken = [violation for violation in violations if violation not in exceeded]
-    neighbors = {}
-    for name in sizes:
-        if any(name in constraint.condition.symbols for constraint in broken):
-            neighbors[name] = valid.neighbours(sizes, name)
+    broken = [violation for violation in violations if not isinstance(violation, Assumption)]
+    involved = {name for constraint in broken for name in constraint.condition.symbols}
+    neighbors = neighbours_of_each(valid, sizes, [name for name in sizes if name in involved])
     return _Verdict(sizes, accepts, broken[0] if broken else None, exceeded, neighbors)
 
 
@@ -226,17 +222,21 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
     elif verdict.exceeded:
         print_lines(f"  {verdict.exceeded[0]}")
 
+    if not verdict.neighbors:
+        return
+    plain_neighbors = neighbours_of_each(valid, verdict.sizes, list(verdict.neighbors), plain=True)
+    plain_rules = {rule.symbols: rule.plain for rule in reversed(valid.rules)}  # A symbol's own rule comes first.
     for name, nearest in verdict.neighbors.items():
-        recommended = valid.neighbours(verdict.sizes, name, plain=True)
+        recommended = plain_neighbors[name]
         if recommended in (nearest, (None, None)):
             print_lines(f"  nearest valid {name}: {_format_neighbors(nearest)}")
         else:
-            plain_rule = next((rule.plain for rule in valid.rules if rule.symbols == (name,)), name)
+            plain_rule = plain_rules.get((name,), name)
             print_lines(f"  recommended {name}: {_format_neighbors(recommended)} ({plain_rule})")
             print_lines(f"  nearest {name} that happens to work: {_format_neighbors(nearest)}")
 
 
-def _format_neighbors(neighbors: _Neighbors) -> str:
+def _format_neighbors(neighbors: Neighbors) -> str:
     below, above = ("none" if size is None else size for size in neighbors)
     return f"{below} below, {above} above"
 

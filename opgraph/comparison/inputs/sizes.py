@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.requirements import with_named_dims
+from opgraph.analysis.sizes.valid import neighbours_of_each
 from opgraph.comparison.model_pair import pair_values
 from opgraph.dims import Dim
 from opgraph.graph import Graph, Value
@@ -52,11 +53,9 @@ def sizes_with_other_remainders(valid: ValidSizes, planned: Sequence[Sizes], div
 
     sizes = planned[0]
     for _ in range(max(divisors) - 1):
-        next_larger = {}
-        for name, size in sizes.items():
-            if any(len(remainders_seen(name, divisor)) < divisor for divisor in divisors):
-                _, next_valid = valid.neighbours(sizes, name)
-                next_larger[name] = next_valid or size + 1
+        names = [name for name in sizes if any(len(remainders_seen(name, divisor)) < divisor for divisor in divisors)]
+        neighbours = neighbours_of_each(valid, sizes, names)
+        next_larger = {name: next_valid or sizes[name] + 1 for name, (_, next_valid) in neighbours.items()}
         next_sizes = valid.nearest(sizes | next_larger)
         if next_sizes is None or next_sizes == sizes:
             break

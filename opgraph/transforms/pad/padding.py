@@ -23,6 +23,7 @@ from opgraph.conversion.lowerings.slicing import pad_by_gathering
 from opgraph.dims import Condition, Dim, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import TRUE, substitute
+from opgraph.dims.keys import NamedSizes
 from opgraph.errors import AdaptationError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -214,7 +215,7 @@ def _find_changed_sizes(graph: Graph, valid: ValidSizes, padded: Mapping[str, Di
 def _is_fully_cropped(output: Value, crop: Crop, padded: Mapping[str, Dim]) -> bool:
     """Return whether an output is cropped, and none of its other axes can depend on a padded size."""
     other_dims = (dim for axis, dim in enumerate(dims_in(output.type)) if axis not in crop)
-    return bool(crop) and all(dim.is_known and dim.symbols.isdisjoint(padded) for dim in other_dims)
+    return bool(crop) and all(dim.is_known and padded.keys().isdisjoint(dim.symbols) for dim in other_dims)
 
 
 # The new graph.
@@ -226,12 +227,14 @@ def _build_padded_model(
     """Return a copy of the model that pads its inputs and crops its outputs. `unpadded` has its new input symbols."""
     new_inputs = {value: copy_node(value.node, []).outputs[0] for value in graph.inputs}
     model_inputs = dict(new_inputs)  # What the copied nodes read in the place of each old input.
+    before_padding, after_padding = NamedSizes(unpadded), NamedSizes({**unpadded, **padded})
     for old, new in new_inputs.items():
-        if all(dim.symbols.isdisjoint(padded) for dim in dims_in(old.local_type)):
+        if all(padded.keys().isdisjoint(dim.symbols) for dim in dims_in(old.local_type)):
             continue
         old_type = _check_paddable(old, graph)
-        new.node.op = new.node.op.evolve(type=old_type.like([dim.substitute(unpadded) for dim in old_type.dims]))
-        padded_dims = [dim.substitute({**unpadded, **padded}) for dim in old_type.dims]
+        unpadded_dims = [dim.substitute(before_padding) for dim in old_type.dims]
+        new.node.op = new.node.op.evolve(type=old_type.like(unpadded_dims))
+        padded_dims = [dim.substitute(after_padding) for dim in old_type.dims]
         model_inputs[old] = _apply_in_paddable_dtype(new, partial(_pad, dims=padded_dims, mode=mode))
         propagate_annotations(old, model_inputs[old])
 
