@@ -154,7 +154,7 @@ class Node:
         if op.subgraphs:
             self._op = Op()  # `_assign` releases the previous op's subgraphs, and there must be none to release.
             self._assign(self._with_own_subgraphs(op), inputs)
-        else:
+        elif inputs:
             self._link()
         return self
 
@@ -376,7 +376,10 @@ class Node:
         """
         for index, value in enumerate(self._operands):
             if value is not None and value.node._owner is self._owner:
-                value._add_use((self, index))
+                if value._uses:
+                    value._add_use((self, index))
+                else:  # Most values have one use, and this spares them the search for a repeat.
+                    value._uses = ((self, index),)
             elif index >= self._arity:
                 self._link_detached_capture(index)
 

@@ -23,6 +23,7 @@ from opgraph.formats.onnx.op_mapping import ADAPTERS, Adapter, Fields, NodeForm,
 from opgraph.formats.onnx.schemas import OpSpec, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.graph import Node, Op, Value
+from opgraph.graph.attributes import cache_per_class
 from opgraph.ops import PadType, RoundingType
 from opgraph.ops.common.attributes import Windowed
 from opgraph.ops.control_flow.scan import BatchedScan
@@ -37,6 +38,7 @@ _OLD_INTERPOLATION_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _REGULAR_ADAPTER = Adapter()
 
 
+@cache_per_class
 def adapter_for(op_class: type[Op]) -> Adapter:
     """Return the adapter of an op class. A custom op with a domain gets the regular one, whatever it derives from."""
     if op_class.domain:

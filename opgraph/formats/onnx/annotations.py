@@ -7,7 +7,7 @@ names that it writes. Another format can carry them along as opaque bytes, throu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -71,19 +71,29 @@ def annotations_of(value: Value) -> OnnxAnnotations:
 
 def says_more_than_a_type(info: ValueInfoProto) -> bool:
     """Return whether a declaration has a doc string, metadata, or a denotation on its type or one of its dims."""
-    if info.doc_string or info.metadata_props or info.type.denotation:
-        return True
-    for dim in info.type.tensor_type.shape.dim:
-        if dim.denotation:
-            return True
-    return False
+    return bool(info.doc_string or info.metadata_props) or _has_denotation(info.type)
+
+
+def _has_denotation(proto: TypeProto) -> bool:
+    return bool(proto.denotation) or any(dim.denotation for dim in proto.tensor_type.shape.dim)
+
+
+def _described_entries(infos: Iterable[ValueInfoProto]) -> Iterator[ValueInfoProto]:
+    """Yield the entries that say more than a type. A model has few distinct types, and each is searched only once."""
+    has_denotation: dict[bytes, bool] = {}
+    for info in infos:
+        key = info.type.SerializeToString()
+        if key not in has_denotation:
+            has_denotation[key] = _has_denotation(info.type)
+        if has_denotation[key] or info.doc_string or info.metadata_props:
+            yield info
 
 
 def attach_annotations(
     proto: GraphProto, values: Mapping[str, Value | None], find_tensor: Callable[[str], Tensor | None]
 ) -> None:
     """Give the values of a graph that is being read their annotations. `find_tensor` finds an initializer by name."""
-    described = [info for info in proto.value_info if says_more_than_a_type(info)]
+    described = _described_entries(proto.value_info)
     for info in (*described, *proto.output, *proto.input):  # If a name has several entries, the last one wins.
         if (value := values.get(info.name)) is not None:
             value.source = OnnxAnnotations(info)

@@ -17,7 +17,7 @@ from opgraph import ops
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.schemas import OpSpec
 from opgraph.graph import AttributeKind, Node, Op
-from opgraph.graph.attributes import resolve_aliases
+from opgraph.graph.attributes import cache_per_class, resolve_aliases
 from opgraph.graph.op_table import OpTable
 from opgraph.ops.control_flow.scan import BatchedScan
 from opgraph.ops.numerical.fourier import FixedAxisDFT
@@ -66,10 +66,12 @@ def onnx_attribute_name(field: str) -> str:
     return _ONNX_ATTRIBUTE_NAMES.get(field, field)
 
 
-def boolean_attribute_names(op: Op) -> tuple[str, ...]:
-    """Return the names of the op's ONNX attributes that are integers standing for true or false."""
-    names = [onnx_attribute_name(field.name) for field in op.declared_attributes() if field.kind is AttributeKind.BOOL]
-    if isinstance(op, Pool):
+@cache_per_class
+def boolean_attribute_names(op_class: type[Op]) -> tuple[str, ...]:
+    """Return the names of an op's ONNX attributes that are integers standing for true or false."""
+    fields = op_class.declared_attributes()
+    names = [onnx_attribute_name(field.name) for field in fields if field.kind is AttributeKind.BOOL]
+    if issubclass(op_class, Pool):
         names += ["ceil_mode", "count_include_pad"]  # The fields for these are `rounding_type` and `exclude_pad`.
     return tuple(names)
 

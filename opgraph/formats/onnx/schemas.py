@@ -3,9 +3,8 @@
 All of it is taken from the schemas of the installed `onnx` package. `OpSpec` is a summary of one such schema.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -27,6 +26,9 @@ NEWEST_OPSET: int = defs.onnx_opset_version()
 _EARLY_RUNTIME_OPS = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 # A schema gives a huge maximum for a variadic list. Any maximum above this one is reported as no limit.
 _LARGEST_FINITE_ARITY = 1000
+# `onnx` takes an opset as a 32-bit integer, but a file may hold a larger one.
+_LARGEST_OPSET = 2**31 - 1
+_INT, _INTS = AttributeProto.INT, AttributeProto.INTS
 
 
 @attrs.frozen(eq=False)
@@ -86,8 +88,7 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
 @lru_cache(2048)
 def find_spec(op_type: str, opset: int, domain: str = "") -> OpSpec | None:
     """Return the version of an op that applies at this opset of its domain, or None if `onnx` knows of none."""
-    # `defs.has` takes a 32-bit integer, but a file may hold a larger one.
-    if not 0 < opset < 2**31 or not defs.has(op_type, opset, domain):
+    if not 0 < opset <= _LARGEST_OPSET or not defs.has(op_type, opset, domain):
         return None
     schema: Any = defs.get_schema(op_type, opset, domain)
     attributes = schema.attributes
@@ -111,23 +112,23 @@ def find_runtime_spec(op_type: str, opset: int) -> OpSpec | None:
     return find_spec(op_type, max(opset, _EARLY_RUNTIME_OPS.get(op_type, 0)))
 
 
+@lru_cache(2048)
 def op_versions(op_type: str, domain: str = "") -> list[int]:
     """Return the opsets that introduced a version of the op, oldest first. The list is empty for an unknown op."""
-    return _versions_by_op().get((op_type, domain), [])
-
-
-@cache
-def _versions_by_op() -> dict[tuple[str, str], list[int]]:
-    versions_by_op = defaultdict(list)
-    for schema in defs.get_all_schemas_with_history():
-        versions_by_op[schema.name, schema.domain].append(schema.since_version)
-    return {key: sorted(versions) for key, versions in versions_by_op.items()}
+    versions: list[int] = []
+    opset = _LARGEST_OPSET
+    while defs.has(op_type, opset, domain):
+        versions.insert(0, defs.get_schema(op_type, opset, domain).since_version)
+        opset = versions[0] - 1
+    return versions
 
 
 def decode_attribute(attribute: AttributeProto) -> Any:
     """Return an attribute's value, with tuples for lists and `str` for bytes. Tensors and graphs stay messages."""
-    if attribute.type == AttributeProto.INTS:  # This is by far the most common type, so it takes a short cut.
+    if attribute.type == _INTS:  # These two types are by far the most common, so they take a short cut.
         return tuple(attribute.ints[:])
+    if attribute.type == _INT and not attribute.ref_attr_name:
+        return attribute.i
     value = helper.get_attribute_value(attribute)
     if isinstance(value, list):
         return tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in value)
@@ -148,6 +149,7 @@ def check_node(node: NodeProto, spec: OpSpec, opset: int) -> None:
         if not least <= count <= most:
             raise ArityError(f"expected {_describe_arity(least, most)} {side} at opset {opset}, found {count}")
 
+    names = []
     for attribute in node.attribute[:]:
         name = attribute.name
         if name not in spec._attribute_types:
@@ -155,10 +157,9 @@ def check_node(node: NodeProto, spec: OpSpec, opset: int) -> None:
         if attribute.type != spec._attribute_types[name]:
             expected, actual = _attribute_type_name(spec._attribute_types[name]), _attribute_type_name(attribute.type)
             raise InvalidAttributeError(f"attribute {name!r} must be of type {expected}, found {actual}")
-    if spec.required:
-        missing = spec.required.difference(attribute.name for attribute in node.attribute)
-        if missing:
-            raise MissingAttributeError(f"the attribute {min(missing)!r} is required")
+        names.append(name)
+    if missing := spec.required.difference(names):
+        raise MissingAttributeError(f"the attribute {min(missing)!r} is required")
 
 
 def _describe_arity(least: int, most: int) -> str:

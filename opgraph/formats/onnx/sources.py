@@ -50,10 +50,13 @@ class NodeSource(NamedTuple):
     """The op as it was read. If the node has another one by now, the attributes in `proto` are out of date."""
     opset: int
     """The version of the standard domain in the graph that the node was read from."""
+    name: str
+    """The name in `proto`, which is slow to read from there."""
 
     def metadata(self) -> dict[str, str]:
         """Return the node's metadata."""
-        return decode_metadata(self.proto.metadata_props)
+        entries = self.proto.metadata_props
+        return decode_metadata(entries) if entries else {}
 
     def scope(self) -> str:
         """Return the dotted name of the PyTorch module that the node lies in, or "" if the file does not say.
@@ -83,7 +86,7 @@ class InitializerSource(NamedTuple):
         proto = source_message(self.op.value) if isinstance(self.op, Constant) else self.info
         if isinstance(proto, SparseTensorProto):
             proto = proto.values
-        return decode_metadata(proto.metadata_props) if isinstance(proto, TensorProto | ValueInfoProto) else {}
+        return decode_metadata(proto.metadata_props) if isinstance(proto, (TensorProto, ValueInfoProto)) else {}
 
 
 class GraphSource(NamedTuple):

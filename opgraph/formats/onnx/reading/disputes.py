@@ -56,6 +56,8 @@ class Dispute(NamedTuple):
 
 def find_dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Dispute | None:
     """Return the dispute, if any, about a built-in op that was read from these ONNX attributes at this opset."""
+    if not attributes:  # No op is disputed at its defaults.
+        return None
     if (reason := describe_unclear_flag(op, attributes)) is not None:
         return Dispute(reason, DisputeScope.RANK, is_defined_by_spec=False)
     if name := adapter_for(type(op)).attribute_with_newer_value(op, opset):
@@ -77,7 +79,7 @@ def find_dispute(op: Op, attributes: Mapping[str, object], opset: int) -> Disput
 
 def describe_unclear_flag(op: Op, attributes: Mapping[str, object]) -> str | None:
     """Return a complaint about the first boolean attribute that is neither 0 nor 1, or None if there is none."""
-    for name in boolean_attribute_names(op):
+    for name in boolean_attribute_names(type(op)):
         if attributes.get(name, 0) not in (0, 1):
             return f"runtimes differ on {name}={attributes[name]}, which is neither 0 nor 1"
     return None

@@ -181,18 +181,24 @@ class _Scope:
     def _producer_positions(self) -> dict[str, int]:
         return {name: position for position, node in enumerate(self._proto.node) for name in node.output}
 
-    def define(self, name: str, value: Value) -> None:
-        """Give the value a name, which must be new in this graph."""
-        if not name or type(name) is not str:  # Protobuf gives a name that is not valid UTF-8 as bytes.
-            raise GraphError(f"{name!r} is not a valid name for a tensor")
-        if self.values.setdefault(name, value) is not value:
-            raise GraphError(f"two tensors are named {name!r}")
-        value.name = name
-
-    def define_outputs(self, node: Node, names: Iterable[str]) -> None:
+    def define(self, node: Node, names: Iterable[str]) -> None:
+        """Give the node's outputs their names, which must be new in this graph. An omitted one has the empty name."""
         for name, value in zip(names, node.outputs):
             if name:
-                self.define(name, value)
+                if type(name) is not str:  # Protobuf gives a name that is not valid UTF-8 as bytes.
+                    raise _invalid_name_error(name)
+                if self.values.setdefault(name, value) is not value:
+                    raise GraphError(f"two tensors are named {name!r}")
+                value.name = name
+
+    def add_leaf(self, name: str, source: InitializerSource) -> Node:
+        """Return a new node for an input or an initializer, which must have a name."""
+        if not name:
+            raise _invalid_name_error(name)
+        node = raw_node(source.op, [])
+        node.source = source
+        self.define(node, (name,))
+        return node
 
     def resolve(self, name: str) -> Value | None:
         """Return the value of a name, or None for the empty name. This may add a forward node or a placeholder."""
@@ -201,7 +207,7 @@ class _Scope:
         if (position := self._producer_positions.get(name)) is not None:
             proto = self._proto.node[position]
             node = raw_node(Op(), [], len(proto.output), proto.name)
-            self.define_outputs(node, proto.output)
+            self.define(node, proto.output)
             self.forward_nodes[position] = node
         elif self._outer is not None and (outer_value := self._outer.resolve(name)) is not None:
             placeholder = make_placeholder(outer_value)
@@ -232,6 +238,9 @@ class GraphReader:
         self._tensors = tensors
         self._settings = functions.settings
         self._op_cache: dict[tuple[object, ...], ImportedOp] = {}
+        # Those of the cached ops whose nodes have just the inputs that the file lists, as nearly all do.
+        self._plain_ops: dict[tuple[object, ...], Op] = {}
+        self._has_opaque_ops = False  # Whether any op so far takes its output types from the file.
 
     def read(self, proto: GraphProto, outer: _Scope | None = None, is_main_graph: bool = False) -> Graph:
         """Read one graph. If it is a subgraph, `outer` is the scope of the graph that encloses it."""
@@ -283,38 +292,50 @@ class GraphReader:
             default = remaining.pop(info.name, None)
             if default is not None and isinstance(input_type, TensorType) and input_type.known_dims is None:
                 input_type = default.type.like()
-            node = raw_node(Parameter(type=input_type, default=default), [])
-            node.source = InitializerSource(node.op, positions.get(info.name, -1), info)
-            scope.define(info.name, node.outputs[0])
-            inputs.append(node.outputs[0])
+            op = Parameter(type=input_type, default=default)
+            inputs += scope.add_leaf(info.name, InitializerSource(op, positions.get(info.name, -1), info)).outputs
 
-        constants = []
-        for name, tensor in remaining.items():
-            node = raw_node(constant_op(tensor), [])
-            node.source = InitializerSource(node.op, positions[name])
-            scope.define(name, node.outputs[0])
-            constants.append(node)
+        constants = [
+            scope.add_leaf(name, InitializerSource(constant_op(tensor), positions[name]))
+            for name, tensor in remaining.items()
+        ]
         return inputs, constants
 
     def _read_nodes(self, proto: GraphProto, scope: _Scope) -> list[Node]:
-        """Return the nodes in the order of the file, each after any constants that were made of its attributes."""
+        """Return the nodes in the order of the file, each after any constants that were made of its attributes.
+
+        Nodes that differ only in names share one op, so only the first of them is decoded and checked.
+        """
         opset = self._opsets.get("", 1)
+        known_value = scope.values.__getitem__
         nodes = []
         for position, node_proto in enumerate(proto.node):
+            name, op_type, attributes = node_proto.name, node_proto.op_type, node_proto.attribute
             input_names, output_names = node_proto.input[:], node_proto.output[:]
+            # The op may depend on which inputs are present. Usually none is omitted, and their number says it all.
+            present_inputs = tuple(map(bool, input_names)) if "" in input_names else len(input_names)
+            attribute_bytes: tuple[bytes, ...] = ()
+            if attributes and op_type not in _OPS_WITH_SUBGRAPHS:
+                attribute_bytes = tuple(map(_serialize_attribute, attributes[:]))
+            key = (op_type, node_proto.domain, node_proto.overload, len(output_names), present_inputs, attribute_bytes)
             try:
-                op, inputs = self._read_op_and_inputs(node_proto, input_names, len(output_names), scope)
-            except OpgraphError as error:
-                raise error.add_location(_describe_node(node_proto)) from None
+                op, inputs = self._plain_ops[key], list(map(known_value, input_names))
+            except KeyError:  # The op is new or needs more work, or an input is a later node's or an outer graph's.
+                op = None
+            if op is None:
+                try:
+                    op, inputs = self._read_op_and_inputs(node_proto, key, attribute_bytes, input_names, scope)
+                except OpgraphError as error:
+                    raise error.add_location(_describe_node(node_proto)) from None
+                if len(inputs) > len(input_names):
+                    nodes += [value.node for value in inputs if value is not None and value.node.source is IN_ATTRIBUTE]
             if position in scope.forward_nodes:
                 node = scope.forward_nodes[position]
                 node.rebuild(op, inputs)
             else:
-                node = raw_node(op, inputs, len(output_names), node_proto.name)
-                scope.define_outputs(node, output_names)
-            node.source = NodeSource(node_proto, op, opset)
-            if len(inputs) > len(input_names):
-                nodes += [value.node for value in inputs if value is not None and value.node.source is IN_ATTRIBUTE]
+                node = raw_node(op, inputs, len(output_names), name)
+                scope.define(node, output_names)
+            node.source = NodeSource(node_proto, op, opset, name)
             nodes.append(node)
         return nodes
 
@@ -325,7 +346,8 @@ class GraphReader:
 
         The types of all other values are inferred, so their entries in `value_info` are not read.
         """
-        opaque_values = {value for node in nodes if node.op.reads_hints for value in node.outputs}
+        opaque_nodes = [node for node in nodes if node.op.reads_hints] if self._has_opaque_ops else []
+        opaque_values = {value for node in opaque_nodes for value in node.outputs}
         hinted = opaque_values.union(outputs)
         infos = [*proto.value_info, *proto.output] if opaque_values else proto.output
         for info in infos:
@@ -334,31 +356,33 @@ class GraphReader:
                 value.hint = read_type(info.type, self._settings.plain_labels)
 
     def _read_op_and_inputs(
-        self, node: NodeProto, input_names: list[str], output_count: int, scope: _Scope
+        self,
+        node: NodeProto,
+        key: tuple[object, ...],
+        attribute_bytes: Sequence[bytes],
+        input_names: list[str],
+        scope: _Scope,
     ) -> tuple[Op, list[Value | None]]:
-        """Return the node's op and its input values. Nodes that differ only in names share one op."""
+        """Return the node's op and its input values, and keep the op for later nodes that have the same `key`."""
         op_type = node.op_type
-        attribute_bytes = () if op_type in _OPS_WITH_SUBGRAPHS else tuple(map(_serialize_attribute, node.attribute[:]))
-        # The op may depend on which inputs are present. Usually none is omitted, and their number says it all.
-        present_inputs = tuple(map(bool, input_names)) if "" in input_names else len(input_names)
-        key = (op_type, node.domain, node.overload, output_count, present_inputs, attribute_bytes)
         imported = self._op_cache.get(key)
         if imported is None:
             imported = self._import_op(node, scope)
+            self._has_opaque_ops |= imported.op.reads_hints
             has_subgraphs = imported.op.subgraphs or op_type in _OPS_WITH_SUBGRAPHS
             if not has_subgraphs and sum(map(len, attribute_bytes)) <= _MAX_CACHED_ATTRIBUTE_BYTES:
                 self._op_cache[key] = imported
 
         op = imported.op
-        if type(op) is Constant:
-            return op, []
-        inputs = [scope.resolve(name) for name in input_names]
+        inputs = list(map(scope.resolve, input_names))
         for tensor in imported.constant_inputs:
             inputs.append(None if tensor is None else _constant_from_attribute(tensor))
         if type(op) is ops.Resize and _lacks_roi(op_type, self._opsets[""]):
             inputs.insert(1, None)
         if op.subgraphs:  # For any other op, `_import_op_of_class` has done this.
-            op.check_arity(inputs, output_count)
+            op.check_arity(inputs, len(node.output))
+        if len(inputs) == len(input_names) and key in self._op_cache:
+            self._plain_ops[key] = op
         return op, inputs
 
     def _import_op(self, node: NodeProto, scope: _Scope) -> ImportedOp:
@@ -398,10 +422,13 @@ class GraphReader:
         """Build an op of a built-in or custom class, and adjust it where ONNX Runtime departs from the spec."""
         attributes = self._read_attributes(node, scope)
         imported = import_op(op_class, node, attributes, spec, opset)
+        if op_class is Constant:  # It has no inputs, and none of what follows concerns it.
+            return imported
         op = imported.op
-        if not op.subgraphs and op_class is not Constant:
+        if not op.subgraphs:
             # Only the presence of the inputs matters here, so names and tensors can stand in for their values.
-            inputs: list[object] = [*(name or None for name in node.input), *imported.constant_inputs]
+            inputs: list[object] = [name or None for name in node.input[:]]
+            inputs += imported.constant_inputs
             if op_class is ops.Resize and _lacks_roi(node.op_type, opset):
                 inputs.insert(1, None)
             op.check_arity(inputs, len(node.output))
@@ -480,6 +507,10 @@ def _constant_from_attribute(tensor: Tensor) -> Value:
     node = raw_node(constant_op(tensor), [])
     node.source = IN_ATTRIBUTE
     return node.outputs[0]
+
+
+def _invalid_name_error(name: str | bytes) -> GraphError:
+    return GraphError(f"{name!r} is not a valid name for a tensor")
 
 
 def _describe_node(node: NodeProto) -> str:

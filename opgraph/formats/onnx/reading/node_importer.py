@@ -21,6 +21,9 @@ from opgraph.graph import Attribute, AttributeVisitor, Graph, Op
 from opgraph.graph.leaves import constant_op
 from opgraph.types import ElementType, Tensor
 
+# Most attributes have one of these types, so they are tested for first.
+_INTEGER_TYPES = (AttributeProto.INT, AttributeProto.INTS)
+
 
 class ImportedOp(NamedTuple):
     """An op, and the inputs that a node of it needs besides those that the file lists."""
@@ -40,23 +43,27 @@ def read_attributes(
     values: dict[str, Any] = {}
     for attribute in node.attribute[:]:
         # A reference to a function's attribute has been filled in by now, unless it stands outside any function.
-        if attribute.ref_attr_name or attribute.name in values or not attribute.type:
-            raise InvalidAttributeError(f"attribute {attribute.name!r} is repeated, or has no value")
-        match attribute.type:
+        name, attribute_type = attribute.name, attribute.type
+        if attribute.ref_attr_name or name in values or not attribute_type:
+            raise InvalidAttributeError(f"attribute {name!r} is repeated, or has no value")
+        if attribute_type in _INTEGER_TYPES:
+            values[name] = decode_attribute(attribute)
+            continue
+        match attribute_type:
             case AttributeProto.TENSOR:
-                values[attribute.name] = tensors.read(attribute.t)
+                values[name] = tensors.read(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                values[attribute.name] = tensors.read_sparse(attribute.sparse_tensor)
+                values[name] = tensors.read_sparse(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
-                values[attribute.name] = read_graph(attribute.g)
+                values[name] = read_graph(attribute.g)
             case AttributeProto.GRAPHS:
-                values[attribute.name] = tuple(map(read_graph, attribute.graphs))
+                values[name] = tuple(map(read_graph, attribute.graphs))
             case AttributeProto.TENSORS:
-                values[attribute.name] = tuple(map(tensors.read, attribute.tensors))
+                values[name] = tuple(map(tensors.read, attribute.tensors))
             case AttributeProto.TYPE_PROTO:
-                values[attribute.name] = read_type(attribute.tp)
+                values[name] = read_type(attribute.tp)
             case _:
-                values[attribute.name] = decode_attribute(attribute)
+                values[name] = decode_attribute(attribute)
     return values
 
 
@@ -89,7 +96,7 @@ def import_op(
     if op_class.domain:  # The fields of a custom op are its attributes as they stand.
         fields = attributes
     else:
-        input_count = len([name for name in node.input if name]) + len(moved_values)
+        input_count = sum(map(bool, node.input[:])) + len(moved_values)
         fields = adapter.to_fields(op_class, attributes, NodeForm(opset, input_count, len(node.output)))
 
     supplier = _FieldSupplier(fields)
@@ -97,6 +104,8 @@ def import_op(
     if supplier.unused:
         raise UnexpectedAttributeError(f"unexpected attribute {min(supplier.unused)!r}")
     op.validate()
+    if not moved_values:
+        return ImportedOp(op)
     return ImportedOp(op, tuple(None if value is None else _attribute_to_tensor(value) for value in moved_values))
 
 
