@@ -83,7 +83,7 @@ def legalize_value(value: Value, target: ConversionTarget, available: Container[
 
 
 def _has_illegal_node(graph: Graph, target: ConversionTarget) -> bool:
-    return any(target.why_illegal(node) for subgraph in graph.walk() for node in subgraph.nodes)
+    return any(any(map(target.why_illegal, subgraph.nodes)) for subgraph in graph.walk())
 
 
 def _used_output_indices(node: Node) -> list[int]:

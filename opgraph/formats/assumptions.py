@@ -23,8 +23,9 @@ def describe_assumptions(graph: Graph, with_bounds: bool) -> dict[str, object]:
         with_bounds: Whether to include the bounds of the symbols, which a format may hold in another place.
     """
     bounds = {}
-    conditions = [*graph.assumed, *parity_conditions(input_symbols(graph).values())]
-    for name, variable in input_symbols(graph).items():
+    symbols = input_symbols(graph)
+    conditions = [*graph.assumed, *parity_conditions(symbols.values())]
+    for name, variable in symbols.items():
         lower, upper = int(max(variable.lower, 0)), None if variable.upper == INF else int(variable.upper)
         if with_bounds and (lower, upper) != (0, None):
             bounds[name] = [lower, upper]

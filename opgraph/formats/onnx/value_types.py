@@ -103,13 +103,21 @@ def write_type(value_type: ValueType) -> TypeProto:
         if value_type.known_dims is not None:
             shape = proto.tensor_type.shape
             shape.SetInParent()  # A scalar needs an empty shape, because a missing one means an unknown rank.
-            for size in value_type.known_dims:
-                dim_proto = shape.dim.add()
-                if size.value is not None and size.value < 2**63:  # `dim_value` is an int64.
-                    dim_proto.dim_value = size.value
-                elif size.is_known:
-                    dim_proto.dim_param = str(size)
+            # Protobuf reads messages that follow each other as one, in which their lists are joined.
+            shape.MergeFromString(b"".join(map(_serialize_as_shape, value_type.known_dims)))
     return proto
+
+
+@lru_cache(2048)
+def _serialize_as_shape(size: Dim) -> bytes:
+    """Return a serialized TensorShapeProto that has this one dim."""
+    shape = TensorShapeProto()
+    dim_proto = shape.dim.add()
+    if size.value is not None and size.value < 2**63:  # `dim_value` is an int64.
+        dim_proto.dim_value = size.value
+    elif size.is_known:
+        dim_proto.dim_param = str(size)
+    return shape.SerializeToString()
 
 
 def read_plain_labels(model: ModelProto) -> frozenset[str]:

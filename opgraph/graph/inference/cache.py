@@ -140,7 +140,7 @@ class InferenceCache:
         an input keeps the interval that it was declared with.
         """
         local_type = result.types[value.index]
-        if _is_fully_simplified(local_type):
+        if is_fully_simplified(local_type):
             return with_narrowed_dims(local_type, result.facts)
         if _has_data_symbols(local_type):
             self.settle_names(dims_in(local_type))
@@ -202,7 +202,7 @@ class InferenceCache:
 
 
 @lru_cache(1024)
-def _is_fully_simplified(value_type: ValueType) -> bool:
+def is_fully_simplified(value_type: ValueType) -> bool:
     """Return whether a type has a known rank and dims that no condition could make simpler."""
     return inner_tensor_type(value_type).known_dims is not None and all(map(_is_polynomial, dims_in(value_type)))
 

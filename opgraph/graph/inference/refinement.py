@@ -103,6 +103,12 @@ class Refinement:
         dim_pairs = zip(old.dims, new.dims)
         return old.like(new_dim if depends_only_on_inputs(new_dim) else old_dim for old_dim, new_dim in dim_pairs)
 
+    def depends_on_local_type_alone(self, value: Value, find_inference: InferenceFinder) -> bool:
+        """Return whether all values of a graph that have this one's type in the first round get its refined type."""
+        initial = self._refine_type(self._first_round, value, find_inference)
+        assert initial is not None
+        return not initial.is_vague or len(self.rounds) == 1
+
     def size(self, dim: Dim) -> Dim:
         """Return the simplest form of a size that comes from the first inference."""
         return _refine_dim(self._facts_for(self._first_round, self._first_round), dim)

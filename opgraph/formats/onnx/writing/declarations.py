@@ -9,13 +9,14 @@ Some values are *hidden*: their inferred shapes are true, but declaring them cou
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from onnx import GraphProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ValueInfoProto
 
 from opgraph.dims import Dim, interval
+from opgraph.errors import OpgraphError
 from opgraph.formats.onnx.annotations import annotations_of, copy_denotations, says_more_than_a_type
 from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.sources import GraphSource, InitializerSource, NodeSource, decode_text
@@ -25,6 +26,7 @@ from opgraph.formats.onnx.writing.node_metadata import write_node_metadata
 from opgraph.graph import Graph, Value
 from opgraph.graph.graph import is_wrapper
 from opgraph.graph.inference.cache import rewrite_limits
+from opgraph.graph.inference.reporting import reported_types
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import parameter_op
 from opgraph.graph.value import type_or_none
@@ -53,10 +55,12 @@ class DeclarationWriter:
         self._write_inputs(proto, source, constant_inputs)
         hidden = values_with_hidden_shapes(self.graph) if self.writes_all_types else set()
         self._write_outputs(proto, source, output_names, hidden)
-        if self.is_unchanged and not self.writes_all_types:
+        if self.writes_all_types:
+            self._write_all_value_info(proto, hidden)
+        elif self.is_unchanged:
             proto.value_info.extend(source.value_info)
         else:
-            self._write_value_info(proto, hidden)
+            self._write_needed_value_info(proto)
 
     def _write_inputs(self, proto: GraphProto, source: GraphProto, constant_inputs: list[Value]) -> None:
         positions = {info.name: position for position, info in enumerate(source.input)}
@@ -91,8 +95,9 @@ class DeclarationWriter:
 
     def _write_outputs(self, proto: GraphProto, source: GraphProto, names: list[str], hidden: set[Value]) -> None:
         positions = {info.name: position for position, info in enumerate(source.output)}
+        writer_of_hidden = attrs.evolve(self, writes_all_types=False) if hidden else self
         for value, name in zip(self.graph.outputs, names):
-            writer = attrs.evolve(self, writes_all_types=False) if value in hidden else self
+            writer = writer_of_hidden if value in hidden else self
             old = _find_old_declaration(value, name, source.output, positions)
             _declare(proto.output, name, old, writer._output_type(value, old), annotations_of(value).info)
 
@@ -100,6 +105,8 @@ class DeclarationWriter:
         """Return the type to declare for an output, or None if the file's declaration `old` stays."""
         may_keep_old = old is not None and not self.writes_all_types
         if may_keep_old and self.is_unchanged:
+            return None
+        if may_keep_old and not self.is_redeclared and self._confirms_hint(value):
             return None
         declared, inferred = value.hint, type_or_none(value)
         if may_keep_old and not self.is_redeclared and not _contradicts(declared, inferred):
@@ -116,22 +123,38 @@ class DeclarationWriter:
             return inferred or declared
         return self._fill_gaps(inferred, declared)
 
+    def _confirms_hint(self, value: Value) -> bool:
+        """Return whether the type that passes have worked with has the hint's element type, rank and static sizes.
+
+        `Value.type` cannot contradict the hint then, and need not be worked out from the conditions of the whole model.
+        """
+        return _confirms(self._local_output_types[value], value.hint)
+
+    @functools.cached_property
+    def _local_output_types(self) -> dict[Value, ValueType | None]:
+        """The types of the outputs as the nodes upstream give them to a rewrite, or None where inference fails."""
+        with rewrite_limits(self.graph):
+            return {value: _local_type_or_none(value) for value in self.graph.outputs}
+
     def _fill_gaps(self, inferred: TensorType, declared: TensorType) -> TensorType:
         """Return the inferred type, with the declared element type, rank and dim names where it knows none."""
         dtype = declared.dtype if inferred.dtype is ElementType.DYNAMIC else inferred.dtype
         if declared.known_dims is None:
             return inferred.like(dtype=dtype)
-        input_symbols = self.graph.symbols
 
         def choose(inferred_dim: Dim, declared_dim: Dim) -> Dim:
             # A name that an input has too would claim an equality that has not been proved.
-            has_own_name = declared_dim.symbols and declared_dim.symbols.isdisjoint(input_symbols)
+            has_own_name = declared_dim.symbols and declared_dim.symbols.isdisjoint(self._input_symbols)
             return declared_dim if has_own_name and not inferred_dim.is_known else inferred_dim
 
         dims = inferred.known_dims if inferred.known_dims is not None else [interval() for _ in declared.dims]
         if len(dims) != declared.rank:
             return inferred.like(dims, dtype)
         return inferred.like(map(choose, dims, declared.dims), dtype)
+
+    @functools.cached_property
+    def _input_symbols(self) -> frozenset[str]:
+        return frozenset(self.graph.symbols)
 
     @functools.cached_property
     def _rewrite_safe_types(self) -> dict[Value, ValueType | None]:
@@ -145,35 +168,49 @@ class DeclarationWriter:
         with rewrite_limits(self.graph):
             return {value: type_or_none(value) for value in used_outputs}
 
-    def _write_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
-        """Declare the intermediate values whose types are wanted or that have annotations, except those `hidden`."""
-        skipped = hidden.union(self.graph.outputs)
-        to_proto = functools.cache(_to_proto_if_typed)
-        add_value_info = proto.value_info.add
-        contrib_operands = {} if self.writes_all_types else self._contrib_operand_types()
+    def _write_all_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
+        """Declare every intermediate value except those `hidden`. A constant is declared only for its annotations."""
+        values = []
         for node in self.graph.nodes:
-            # The types of an unknown op's outputs are always written, as nothing else can tell them.
-            writes_types = type(node.op) is not Constant and (self.writes_all_types or type(node.op) is Opaque)
+            if type(node.op) is not Constant or (node.outputs[0].source is not None and _is_described(node.outputs[0])):
+                values += node.outputs
+        values = self._declarable(values, hidden)
+        self._add_value_info(proto, values, reported_types(self.graph, values))
+
+    def _write_needed_value_info(self, proto: GraphProto) -> None:
+        """Declare the intermediate values that have annotations, or whose types a runtime could not tell."""
+        contrib_operands = self._contrib_operand_types()
+        types: dict[Value, ValueType | None] = {}
+        for node in self.graph.nodes:
+            is_opaque = type(node.op) is Opaque
             for value in node.outputs:
-                info = None if value.source is None else annotations_of(value).info
-                is_wanted = (
-                    writes_types or value in contrib_operands or (info is not None and says_more_than_a_type(info))
-                )
-                if not is_wanted or value in skipped or (not value.is_used and _was_omitted(value)):
-                    continue
-                value_type: ValueType | None
-                if value in contrib_operands and not writes_types:
-                    value_type = contrib_operands[value]
-                else:
-                    value_type = type_or_none(value)
-                name = self.name_of(value)
-                type_proto = to_proto(value_type)
-                if type_proto is None:
-                    continue
-                if info is None:
-                    add_value_info(name=name, type=type_proto)
-                else:
-                    _declare(proto.value_info, name, None, value_type, info)
+                if value in contrib_operands and not is_opaque:
+                    types[value] = contrib_operands[value]
+                elif is_opaque or (value.source is not None and _is_described(value)):
+                    types[value] = None
+        values = self._declarable(types, set())
+        self._add_value_info(proto, values, [types[value] or type_or_none(value) for value in values])
+
+    def _declarable(self, values: Iterable[Value], hidden: set[Value]) -> list[Value]:
+        """Return the values without the hidden ones, the graph's outputs, and the unused ones that the file omitted."""
+        skipped = hidden.union(self.graph.outputs)
+        return [value for value in values if value not in skipped and (value.is_used or not _was_omitted(value))]
+
+    def _add_value_info(self, proto: GraphProto, values: list[Value], types: list[ValueType | None]) -> None:
+        """Declare each value whose element type is known. The entry for each type is built once, and then copied."""
+        nameless_entry = functools.cache(_nameless_entry)
+        add_entry = proto.value_info.add
+        for value, name, value_type in zip(values, map(self.name_of, values), types):
+            nameless = nameless_entry(value_type)
+            if nameless is None:
+                continue
+            info = None if value.source is None else annotations_of(value).info
+            if info is None:
+                entry = add_entry()
+                entry.CopyFrom(nameless)
+                entry.name = name
+            else:
+                _declare(proto.value_info, name, None, value_type, info)
 
     def _contrib_operand_types(self) -> dict[Value, TensorType]:
         """Return types that hold only the static sizes, for the computed inputs of ONNX Runtime's contrib ops.
@@ -181,7 +218,7 @@ class DeclarationWriter:
         The runtime's own inference loses track of some sizes, for example after a Pad by computed amounts. Contrib ops
         such as EmbedLayerNormalization then keep the model from loading, unless the sizes are declared.
         """
-        all_nodes = (node for subgraph in self.graph.walk() for node in subgraph.nodes)
+        all_nodes = [node for subgraph in self.graph.walk() for node in subgraph.nodes]
         operands = {value for node in all_nodes if isinstance(node.op, ContribOp) for value in node.inputs}
         if not operands:
             return {}
@@ -255,11 +292,26 @@ def _drop_unsafe_sizes(inferred: TensorType, safe: ValueType | None) -> TensorTy
     )
 
 
-def _to_proto_if_typed(value_type: ValueType | None) -> TypeProto | None:
-    """Return the type as a TypeProto, or None if not even its element type is known."""
+def _nameless_entry(value_type: ValueType | None) -> ValueInfoProto | None:
+    """Return a declaration that holds just the type, or None if not even its element type is known."""
     if value_type is None or inner_tensor_type(value_type).dtype is ElementType.DYNAMIC:
         return None
-    return write_type(value_type)
+    entry = ValueInfoProto()
+    entry.type.CopyFrom(write_type(value_type))
+    return entry
+
+
+def _is_described(value: Value) -> bool:
+    """Return whether the file's declaration of the value says more than its type."""
+    info = annotations_of(value).info
+    return info is not None and says_more_than_a_type(info)
+
+
+def _local_type_or_none(value: Value) -> ValueType | None:
+    try:
+        return value.local_type
+    except OpgraphError:
+        return None
 
 
 def _was_omitted(value: Value) -> bool:
@@ -291,6 +343,19 @@ def _contradicts(declared: ValueType | None, inferred: ValueType | None) -> bool
         return False
     pairs = zip(declared.dims, inferred.dims)
     return declared.rank != inferred.rank or any(a.is_static and b.is_static and a != b for a, b in pairs)
+
+
+def _confirms(inferred: ValueType | None, declared: ValueType | None) -> bool:
+    """Return whether an inferred tensor type has the declared element type, and any declared rank and static sizes."""
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+        return False
+    if inferred.dtype is not declared.dtype or inferred.dtype is ElementType.DYNAMIC:
+        return False
+    if declared.known_dims is None:
+        return True
+    if inferred.known_dims is None or inferred.rank != declared.rank:
+        return False
+    return all(a == b for a, b in zip(declared.dims, inferred.dims) if a.is_static)
 
 
 def _covers(declared: ValueType, inferred: ValueType) -> bool:

@@ -112,13 +112,10 @@ def _can_copy_source(graph: Graph) -> bool:
         return False
     if graph.revision or is_redeclared(graph) or graph.name != decode_text(source.proto.name):
         return False
-    if any(map(has_edited_metadata, (*(value.node for value in graph.inputs), *graph.nodes))):
-        return False
-    return graph.opsets == read_opsets(source.model.opset_import) and all(map(_has_original_name, graph.nodes))
-
-
-def _has_original_name(node: Node) -> bool:
-    return not isinstance(node.source, NodeSource) or node.source.proto.name == node.name
+    for node in (*(value.node for value in graph.inputs), *graph.nodes):
+        if has_edited_metadata(node) or (isinstance(node.source, NodeSource) and node.source.name != node.name):
+            return False
+    return graph.opsets == read_opsets(source.model.opset_import)
 
 
 def _copy_model(graph: Graph, source: ModelProto) -> ModelProto:
@@ -360,21 +357,24 @@ class _GraphWriter:
         if self._tensors.external:
             self._keep_shape_operands_inline(graph)
         allows_initializers = self._ir_version >= 4 or graph is self._main_graph
+        values_in_attributes = self.node_writer.values_in_attributes(graph)
+        add_node = proto.node.add
         for node in graph.nodes:
             if len(node.outputs) == 1 and (tensor := node.outputs[0].tensor) is not None:
                 is_unchanged &= node.source is not None
-                if self.node_writer.only_feeds_attributes(node.outputs[0]):
+                if node.outputs[0] in values_in_attributes:
                     continue
                 # A constant that the file had as a Constant node stays one. Any other becomes an initializer.
                 if allows_initializers and not isinstance(node.source, NodeSource):
                     initializers.append((node.outputs[0], tensor))
                     continue
+            node_proto = add_node()
             try:
-                is_unchanged &= self.node_writer.write(node, proto, names, write_subgraph)
+                is_unchanged &= self.node_writer.write(node, node_proto, names, write_subgraph)
             except OpgraphError as error:
                 raise node.attach_location(error) from None
-            write_node_metadata(node, proto.node[-1])
-        if not is_unchanged:
+            write_node_metadata(node, node_proto)
+        if not is_unchanged and _may_repeat_node_names(graph):
             _make_node_names_unique(proto)
 
         initializers.sort(key=lambda entry: _position_in_file(entry[0].node))
@@ -421,7 +421,8 @@ class _GraphWriter:
 
     def _write_quantization(self, graph: Graph, proto: GraphProto, names: ValueNames, taken_names: set[str]) -> None:
         """Write the quantization annotations, and any scale or zero point of theirs that the graph does not hold."""
-        annotated = [value for value in names if value is not None and annotations_of(value).quantization]
+        with_source = [value for value in names if value is not None and value.source is not None]
+        annotated = [value for value in with_source if annotations_of(value).quantization]
         if not annotated:
             return
         written_names = {tensor.name for tensor in proto.initializer}
@@ -455,7 +456,7 @@ def _name_values(graph: Graph, outer_names: ValueNames, visible_names: set[str])
         names[placeholder] = outer_names[captured]
     taken_names = set(visible_names)
     clashing = {}
-    for value in (*graph.inputs, *graph.outputs, *(value for node in graph.nodes for value in node.outputs)):
+    for value in (*graph.inputs, *graph.outputs, *[value for node in graph.nodes for value in node.outputs]):
         if value not in names:
             names[value] = name = value.name
             if name in taken_names:
@@ -479,6 +480,12 @@ def _name_outputs(graph: Graph, proto: GraphProto, names: ValueNames, taken_name
             output_names[index] = Namer([*taken_names, *output_names]).name(names[value])
             proto.node.append(helper.make_node("Identity", [names[value]], [output_names[index]]))
     return output_names
+
+
+def _may_repeat_node_names(graph: Graph) -> bool:
+    """Return False if the nodes have distinct names, which is much quicker to tell from them than from the messages."""
+    names = [node.name for node in graph.nodes if node.name]
+    return not set(map(type, names)) <= {str} or len(set(names)) < len(names)
 
 
 def _make_node_names_unique(proto: GraphProto) -> None:

@@ -111,7 +111,7 @@ def _ops_with_moved_attributes(opset: int) -> frozenset[type[Op]]:
     return frozenset(
         op_class
         for op_type, op_class in OP_CLASSES.items()
-        if adapter_for(op_class).moved_attributes(find_spec(op_type, opset))
+        if adapter_for(op_class).moved_to_inputs and adapter_for(op_class).moved_attributes(find_spec(op_type, opset))
     )
 
 
@@ -147,20 +147,26 @@ class NodeWriter:
         self.functions: dict[tuple[str, str, str], FunctionProto] = {}
         self.custom_nodes: dict[type[Op], Node] = {}
 
-    def only_feeds_attributes(self, value: Value) -> bool:
-        """Return whether every use of a constant becomes an attribute, so that the constant need not be written."""
-        if not self._ops_with_moved_attributes or not value.is_used or value.is_output:
-            return False
-        return all(type(user.op) in self._ops_with_moved_attributes and index > 0 for user, index in value.uses)
+    def values_in_attributes(self, graph: Graph) -> set[Value]:
+        """Return the values of which every use becomes an attribute. Such a constant need not be written."""
+        classes = self._ops_with_moved_attributes
+        operands = {value for node in graph.nodes if type(node.op) in classes for value in node.inputs[1:]}
+        return {
+            value
+            for value in operands
+            if value is not None
+            and not value.is_output
+            and all(type(user.op) in classes and index > 0 for user, index in value.uses)
+        }
 
-    def write(self, node: Node, graph: GraphProto, names: ValueNames, write_subgraph: _SubgraphWriter) -> bool:
-        """Append the node to `graph`, and return whether it is just as it was read."""
+    def write(self, node: Node, proto: NodeProto, names: ValueNames, write_subgraph: _SubgraphWriter) -> bool:
+        """Fill in the empty message `proto`, and return whether the node is just as it was read."""
         op, source = node.op, node.source
         if op.domain not in ("", STANDARD_DOMAIN):
             self.custom_nodes.setdefault(type(op), node)
-        outputs = [names[value] for value in node.outputs]
+        written_name = names.__getitem__
+        outputs = list(map(written_name, node.outputs))
         if not isinstance(source, NodeSource):
-            proto = graph.node.add()
             if isinstance(source, InheritedSources):
                 _inherit_doc_string(proto, source)
             self._write_new_op(node, proto, names, write_subgraph)
@@ -168,30 +174,31 @@ class NodeWriter:
             return False
 
         has_same_op = source.op is op and source.opset == self._opset
-        keeps_attributes = (
-            has_same_op and not op.subgraphs and not isinstance(op, Foreign) and self._keeps_tensor_as_read(op)
-        )
+        keeps_attributes = has_same_op and not op.subgraphs and not isinstance(op, Foreign)
+        if keeps_attributes and "value" in op.__dict__:
+            keeps_attributes = self._keeps_tensor_as_read(op)
         old_inputs, old_outputs = source.proto.input[:], source.proto.output[:]
         if "" in old_outputs:  # An output that the file omitted stays omitted, unless it has gained a user.
             outputs = [
                 name if old_name or value.is_used else ""
                 for name, old_name, value in zip(outputs, old_outputs, node.outputs)
             ]
-        keeps_names = outputs == old_outputs and node.name == source.proto.name
-        inputs = [names[value] for value in node.operands]
+        keeps_names = outputs == old_outputs and node.name == source.name
+        inputs = list(map(written_name, node.operands))
+        proto.CopyFrom(source.proto)
         if keeps_attributes and keeps_names and inputs == old_inputs:
-            graph.node.append(source.proto)
             return True
 
-        proto = graph.node.add()
-        proto.CopyFrom(source.proto)
-        proto.ClearField("output")
         if keeps_attributes and list(map(bool, inputs)) == list(map(bool, old_inputs)):
             # The same inputs are present, so only names differ.
-            proto.input[:] = inputs
-            _write_name_and_outputs(proto, node, outputs)
+            proto.ClearField("input")
+            proto.input.extend(inputs)
+            if not keeps_names:
+                proto.ClearField("output")
+                _write_name_and_outputs(proto, node, outputs)
             return False
 
+        proto.ClearField("output")
         proto.ClearField("input")
         proto.ClearField("attribute")
         old_attributes = source.proto.attribute if has_same_op else ()
@@ -201,7 +208,7 @@ class NodeWriter:
 
     def _keeps_tensor_as_read(self, op: Op) -> bool:
         """Return False if the op's `value` is a tensor from the file that has to be stored in another way now."""
-        tensor = op.__dict__.get("value")
+        tensor = op.__dict__["value"]
         return type(tensor) is not Tensor or tensor.source is None or not self._tensors.changes_storage(tensor)
 
     def _write_new_op(self, node: Node, proto: NodeProto, names: ValueNames, write_subgraph: _SubgraphWriter) -> None:

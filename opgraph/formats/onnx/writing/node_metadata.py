@@ -12,12 +12,12 @@ from opgraph.graph.metadata import has_edited_metadata, metadata_as_read, metada
 
 NODE_METADATA_IR_VERSION = 10
 """The IR version from which nodes, tensors and declarations have `metadata_props`."""
+_ONNX_SOURCES = (NodeSource, InitializerSource)
 
 
 def write_node_metadata(node: Node, proto: NodeProto | TensorProto | ValueInfoProto) -> None:
     """Bring the metadata up to date in the message of a node, which has all that an ONNX file said about the node."""
-    is_from_onnx = isinstance(node.source, NodeSource | InitializerSource)
-    if not (has_edited_metadata(node) if is_from_onnx else metadata_of(node)):
+    if not (has_edited_metadata(node) if isinstance(node.source, _ONNX_SOURCES) else metadata_of(node)):
         return
     # A tensor or a declaration may also have entries that were never the node's, and those stay.
     outdated = metadata_as_read(node)
@@ -36,7 +36,8 @@ def has_new_metadata(graph: Graph, source: ModelProto | None) -> bool:
     keys: set[str] = set()
     for subgraph in graph.walk():
         for node in (*(value.node for value in subgraph.inputs), *subgraph.nodes):
-            keys.update(metadata_of(node))
+            if entries := metadata_of(node):
+                keys.update(entries)
     return bool(keys) and (source is None or not keys <= _metadata_keys(source))
 
 

@@ -39,6 +39,7 @@ from opgraph.formats.onnx.writing.runtime_workarounds import (
 )
 from opgraph.graph import Node, Op, Value, constant
 from opgraph.graph.editing.rewriting import InheritedSources
+from opgraph.graph.leaves import Constant
 from opgraph.graph.op_table import OpTable
 from opgraph.ops.foreign import Foreign
 from opgraph.ops.pooling.sliding import Pool
@@ -96,6 +97,12 @@ class OpsetTarget:
 
     def why_illegal(self, node: Node) -> Illegality | None:
         """Return why the node cannot be written as it is, or None if it can."""
+        op, source = node.op, node.source
+        if type(op) is Constant:
+            return self._check_constant(node)
+        is_as_read = isinstance(source, NodeSource) and source.op is op and source.opset == self._opset
+        if is_as_read and not self._strict and not isinstance(op, Foreign):
+            return None  # The node is simply copied from the file, as most are.
         illegality = self.why_unsupported(node)
         if illegality is not None or not self._needs_check(node):
             return illegality
@@ -122,12 +129,17 @@ class OpsetTarget:
             return self._check_constant(node)
         if not self._needs_check(node):
             return None
-        if node.source is not None or not has_fixed_attributes(node.op, self._opset):
+        is_trusted = self._is_trusted(node)
+        if (node.source is not None and not is_trusted) or not has_fixed_attributes(node.op, self._opset):
             return self._check_standard(node)
 
-        # For a node that was built in code, the answer depends on nothing but this signature.
-        value_types = [None if value is None else _type_or_unknown(value) for value in (*node.inputs, *node.outputs)]
-        signature = type(node), node.op, len(node.outputs), *value_types
+        # For a node that is trusted or was built in code, the answer depends on nothing but this signature.
+        operands: list[object]
+        if is_trusted:  # Its types are not checked.
+            operands = [value is not None for value in node.inputs]
+        else:
+            operands = [None if value is None else _type_or_unknown(value) for value in (*node.inputs, *node.outputs)]
+        signature = is_trusted, type(node), node.op, len(node.outputs), *operands
         if signature in self._supported_signatures:
             return None
         illegality = self._check_standard(node)
