@@ -18,6 +18,7 @@ The modules, each of which imports only from those listed before it:
 - `keys`: the name of a symbol that a caller gives as text, as a sympy symbol or as a dim.
 - `equality`: what `==` on dims means inside a custom shape rule.
 - `expr`: `Dim`, the atoms that have dims as operands, and the arithmetic.
+- `declarations`: `symbol` and `interval`, which make the sizes of inputs.
 - `conditions`: `Condition` and its normal form.
 - `condition_parser`: conditions from text and from sympy.
 - `solver`: the exact set of sizes at which a condition in one symbol holds.
@@ -33,7 +34,8 @@ The modules, each of which imports only from those listed before it:
 
 from opgraph.dims.condition_parser import condition
 from opgraph.dims.conditions import Condition, at_least, divisible, equal
-from opgraph.dims.expr import Dim, broadcast, interval, maximum, minimum, symbol
+from opgraph.dims.declarations import interval, symbol
+from opgraph.dims.expr import Dim, broadcast, maximum, minimum
 from opgraph.dims.facts import prove
 from opgraph.dims.parser import dim
 

@@ -26,10 +26,9 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 import numpy as np
 import sympy
 
-from opgraph.arguments import check_int
-from opgraph.dims.atoms import INF, Atom, Bound, Interval, Origin, Symbol
+from opgraph.dims.atoms import INF, Atom, AtomOrder, Bound, Interval, Origin, Symbol
 from opgraph.dims.equality import equal_in_rule, running_rule
-from opgraph.dims.keys import SymbolLike, symbol_name, values_by_symbol
+from opgraph.dims.keys import SymbolLike, values_by_symbol
 from opgraph.dims.polynomial import (
     Term,
     TermOrder,
@@ -40,6 +39,7 @@ from opgraph.dims.polynomial import (
     multiply,
     negate,
     polynomial_bounds,
+    sorted_terms,
     term_order,
     weighted_sum,
 )
@@ -64,6 +64,7 @@ IntegerLike: TypeAlias = "Dim | int | sympy.Expr"
 """An integer, a dim, or a sympy expression that a dim can express."""
 
 _NO_SYMBOLS = frozenset[Symbol]()
+_own_bounds: Callable[[Atom], Interval] = operator.attrgetter("lower", "upper")
 # The random start keeps symbols that were pickled in another process distinct from those made in this one.
 _serials = itertools.count(int.from_bytes(os.urandom(7)))
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
@@ -94,6 +95,7 @@ class Dim:
         "complexity",
         "has_parity",
         "is_clamped",
+        "is_known",
         "lower",
         "terms",
         "upper",
@@ -112,6 +114,8 @@ class Dim:
     """An upper bound on the value, or infinity."""
     is_clamped: bool
     """Whether the formula contains a min, max or broadcast, which more knowledge about the sizes may remove."""
+    is_known: bool
+    """Whether this is an integer or a formula of named symbols, rather than `?` or an interval."""
     has_parity: bool
     """Whether the formula contains a symbol that is declared to be even or odd."""
     complexity: int
@@ -123,11 +127,6 @@ class Dim:
     def is_static(self) -> bool:
         """Whether this is a plain integer."""
         return self.value is not None
-
-    @property
-    def is_known(self) -> bool:
-        """Whether this is an integer or a formula of named symbols, rather than `?` or an interval."""
-        return all(symbol.origin is not Origin.UNKNOWN for symbol in self.variables)
 
     @property
     def bounds(self) -> tuple[int | None, int | None]:
@@ -199,7 +198,7 @@ class Dim:
 
     def _sort_key(self) -> tuple[bool, int, list[tuple[TermOrder, int]]]:
         """Return a key that sorts dims the same way in every process: simple formulas first, and integers last."""
-        terms = sorted((term_order(atoms), coeff) for atoms, coeff in self.terms.items())
+        terms = [(term_order(atoms), coeff) for atoms, coeff in self.terms.items()]  # The terms are sorted already.
         return self.value is not None, self.complexity, terms
 
     def __add__(self, other: Dim | int) -> Dim:
@@ -219,7 +218,7 @@ class Dim:
     __rmul__ = __mul__
 
     def __floordiv__(self, other: Dim | int) -> Dim:
-        if isinstance(other, Dim | int | np.integer | sympy.Integer) and other == 0:
+        if isinstance(other, (int, Dim, np.integer, sympy.Integer)) and other == 0:
             raise ShapeError(f"cannot divide {self} by 0")
         return _binary(operator.floordiv, _floor_divide, self, other)
 
@@ -367,17 +366,22 @@ class Function(Atom, sympy.Expr):  # type: ignore[misc]
             if self is None:
                 self = sympy.Expr.__new__(cls)
                 self.operands = operands
-                self.is_clamped = cls is not FloorDiv or any(operand.is_clamped for operand in operands)
-                self.symbols = frozenset().union(*(operand.variables for operand in operands))
-                self.depth = 1 + max(operand._depth for operand in operands)
-                self.complexity = 1 + sum(operand.complexity for operand in operands)
+                self.is_clamped, self.symbols, self.depth, self.complexity = cls is not FloorDiv, _NO_SYMBOLS, 1, 1
+                for operand in operands:
+                    self.is_clamped |= operand.is_clamped
+                    self.symbols |= operand.variables
+                    self.depth = max(self.depth, 1 + operand._depth)
+                    self.complexity += operand.complexity
                 self.lower, self.upper = cls.result_bounds([(operand.lower, operand.upper) for operand in operands])
-                # Functions sort by the names of their symbols, and then by their structure.
-                names = " ".join(sorted(symbol.name for symbol in self.symbols))
-                structure = [list(operand._sort_key()) for operand in operands]
-                self.order = (1, f"{names} {cls.label}{structure}", 0)
                 _interned[cls, operands] = self
         return self
+
+    @cached_property
+    def order(self) -> AtomOrder:  # type: ignore[override]
+        """Functions sort by the names of their symbols, and then by their structure. Many are never compared."""
+        names = " ".join(sorted(symbol.name for symbol in self.symbols))
+        structure = [list(operand._sort_key()) for operand in self.operands]
+        return 1, f"{names} {self.label}{structure}", 0
 
     @staticmethod
     def result_bounds(operands: list[Interval]) -> Interval:
@@ -425,6 +429,9 @@ class FloorDiv(Function):
     @staticmethod
     def result_bounds(operands: list[Interval]) -> Interval:
         (numerator_low, numerator_high), (denominator_low, denominator_high) = operands
+        if denominator_low == denominator_high > 0:  # The usual divisor is a number, which keeps an infinite bound.
+            low = numerator_low if numerator_low == -INF else numerator_low // denominator_low
+            return low, numerator_high if numerator_high == INF else numerator_high // denominator_low
         if denominator_low < 0:
             largest = max(abs(numerator_low), abs(numerator_high))
             return -largest, largest
@@ -555,6 +562,7 @@ def static_dim(value: int) -> Dim:
     dim.terms = {(): value} if value else {}
     dim.variables = _NO_SYMBOLS
     dim.is_clamped = dim.has_parity = False
+    dim.is_known = True
     dim.complexity = 1
     dim._depth = 0
     dim._hash = hash(value)
@@ -605,7 +613,7 @@ def _symbolic_dim(terms: frozenset[Term]) -> Dim:
     """Build the dim for a polynomial that is not constant, and work out its bounds and other summary fields."""
     dim = Dim()
     dim.value = None
-    dim.terms = dict(sorted(terms, key=lambda term: term_order(term[0])) if len(terms) > 1 else terms)
+    dim.terms = sorted_terms(terms)
     symbols = _NO_SYMBOLS
     depth = complexity = degree = 0
     is_clamped = False
@@ -614,10 +622,12 @@ def _symbolic_dim(terms: frozenset[Term]) -> Dim:
             return _too_complex(-INF, INF)
         if coeff != 1 or not atoms:
             complexity += 1
-        degree = max(degree, len(atoms))
+        if len(atoms) > degree:
+            degree = len(atoms)
         for atom in atoms:
             symbols = symbols | atom.symbols if symbols else atom.symbols
-            depth = max(depth, atom.depth)
+            if atom.depth > depth:
+                depth = atom.depth
             complexity += atom.complexity
             is_clamped = is_clamped or atom.is_clamped
     dim.lower, dim.upper = polynomial_bounds(dim.terms, _own_bounds)
@@ -626,14 +636,13 @@ def _symbolic_dim(terms: frozenset[Term]) -> Dim:
     dim.variables = symbols
     dim.complexity = complexity
     dim.is_clamped = is_clamped
-    dim.has_parity = any(variable.parity is not None for variable in symbols)
+    dim.has_parity, dim.is_known = False, True
+    for variable in symbols:
+        dim.has_parity |= variable.parity is not None
+        dim.is_known &= variable.origin is not Origin.UNKNOWN
     dim._depth = depth
     dim._hash = hash(terms)
     return dim
-
-
-def _own_bounds(atom: Atom) -> Interval:
-    return atom.lower, atom.upper
 
 
 def _too_complex(lower: Bound, upper: Bound) -> Dim:
@@ -643,57 +652,6 @@ def _too_complex(lower: Bound, upper: Bound) -> Dim:
     if abs(upper) > 2**63:
         upper = 0 if upper <= 0 else INF
     return fresh_symbol("?", lower, upper, reason="the formula grew past the limit")
-
-
-def symbol(name: SymbolLike, lower: int = 0, upper: int | None = None) -> Dim:
-    """Return a named size. Within a graph, symbols with the same name are the same size.
-
-    Args:
-        name: Any text, such as `"batch"`, or a sympy symbol, whose assumptions then hold as well as the bounds.
-        lower: The least value that the size is assumed to have.
-        upper: The greatest value that it is assumed to have, or None for no limit.
-
-    Raises:
-        UsageError: Unless `0 <= lower <= upper`.
-        ShapeError: If no size within the bounds meets the assumptions of a sympy symbol.
-
-    Example:
-        >>> (2 * og.symbol("N", 1, 8)).bounds
-        (2, 16)
-    """
-    bounds = _check_bounds(lower, upper)
-    if isinstance(name, str):
-        return from_atom(Symbol(name, *bounds))
-    symbol_name(name)  # This refuses anything but one named symbol.
-    (variable,) = as_dim(name).variables
-    return from_atom(variable.with_bounds(*bounds))
-
-
-def interval(lower: int = 0, upper: int | None = None) -> Dim:
-    """Return an anonymous size within bounds, like nGraph's `1..8`. Each call gives a size of its own.
-
-    Args:
-        lower: The least possible value.
-        upper: The greatest possible value, or None for no limit.
-
-    Raises:
-        UsageError: Unless `0 <= lower <= upper`.
-
-    Example:
-        >>> og.interval(1, 8) * 2, og.interval()
-        (2..16, ?)
-    """
-    return fresh_symbol("?", *_check_bounds(lower, upper), reason="it is declared without a name")
-
-
-def _check_bounds(lower: Bound, upper: Bound | None) -> Interval:
-    for name, bound in ("lower", lower), ("upper", 0 if upper is None else upper):
-        is_whole_float = isinstance(bound, float) and (bound % 1 == 0 or (name, bound) == ("upper", INF))
-        if not is_whole_float:
-            check_int(bound, name, "og.symbol('H', 1, 4096) or og.interval(1, 4096)")
-    if lower < 0 or (upper is not None and upper < lower):
-        raise UsageError(f"bounds must satisfy 0 <= lower <= upper, found {lower}..{upper}")
-    return int(lower), INF if upper is None or upper == INF else int(upper)
 
 
 def fresh_symbol(name: str, lower: Bound, upper: Bound, origin: Origin = Origin.UNKNOWN, reason: str = "") -> Dim:
@@ -734,7 +692,9 @@ def merge_symbols_by_name(symbols: Iterable[Symbol]) -> dict[Symbol, Dim]:
 
 def _unify_symbols(*dims: Dim) -> tuple[Dim, ...]:
     """Return an operation's operands with one symbol for each name, so that `N - N` is 0 even if the bounds differ."""
-    symbols = _NO_SYMBOLS.union(*[dim.variables for dim in dims])
+    symbols = _NO_SYMBOLS
+    for dim in dims:
+        symbols = symbols | dim.variables if symbols else dim.variables
     if len(symbols) < 2 or len({variable.name for variable in symbols}) == len(symbols):
         return dims
     try:
@@ -749,6 +709,8 @@ def _unify_symbols(*dims: Dim) -> tuple[Dim, ...]:
 
 def _binary(on_ints: Callable[[int, int], int], on_dims: Callable[[Dim, Dim], Dim], a: Dim | int, b: Dim | int) -> Dim:
     """Implement a binary operator, by `on_ints` if both operands are static and by `on_dims` otherwise."""
+    if type(b) is int:
+        b = static_dim(b)
     if type(a) is not Dim or type(b) is not Dim:
         if not (hasattr(a, "__index__") and hasattr(b, "__index__")):
             return NotImplemented  # A sympy symbol, which need not be a size, computes the result itself.
@@ -783,13 +745,17 @@ def difference(a: Dim, b: Dim) -> Terms:
 
 @lru_cache(CACHE_SIZE)
 def _add(a: Dim, b: Dim) -> Dim:
+    if b.value == 0:
+        return a
+    if a.value == 0:
+        return b
     a, b = _unify_symbols(a, b)
     return from_terms(weighted_sum(a.terms, 1, b.terms, 1))
 
 
 @lru_cache(CACHE_SIZE)
 def _subtract(a: Dim, b: Dim) -> Dim:
-    return from_terms(difference(a, b))
+    return a if b.value == 0 else from_terms(difference(a, b))
 
 
 @lru_cache(CACHE_SIZE)
@@ -805,7 +771,7 @@ def _multiply(a: Dim, b: Dim) -> Dim:
 @lru_cache(CACHE_SIZE)
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if b.value is not None:
-        return _divide_by_constant(a.terms, b.value)
+        return a if b.value == 1 else _divide_by_constant(a.terms, b.value)
     if not a.terms:
         return ZERO
     a, b = _unify_symbols(a, b)
@@ -819,7 +785,7 @@ def _divide_by_constant(terms: Terms, divisor: int) -> Dim:
     """Return `terms // divisor` in normal form, in which as little as possible is left inside the division."""
     if divisor < 0:
         return _divide_by_constant(negate(terms), -divisor)
-    if all(coeff % divisor == 0 for coeff in terms.values()):
+    if math.gcd(*terms.values()) % divisor == 0:
         return from_terms({atoms: coeff // divisor for atoms, coeff in terms.items()})
 
     # Multiples of the divisor move outside: (4*N + H + 9)//4 is N + 2 + (H + 1)//4.

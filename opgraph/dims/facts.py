@@ -70,7 +70,7 @@ from opgraph.dims.polynomial import (
     polynomial_bounds,
     weighted_sum,
 )
-from opgraph.dims.prover import Prover
+from opgraph.dims.prover import Goal, Prover, as_goal
 from opgraph.dims.search import Point, find_small_sizes, sample_points
 from opgraph.dims.solver import SizeSet, declared_sizes, solve_single_symbol
 from opgraph.errors import ShapeError
@@ -94,7 +94,7 @@ class Facts:
         (True, None, 4)
     """
 
-    __slots__ = ("_congruences", "_inequalities", "_related_symbols", "relations", "sets")
+    __slots__ = ("_congruences", "_related_symbols", "relations", "sets")
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets = dict(sets)
@@ -104,16 +104,6 @@ class Facts:
         for symbol, sizes in self.sets.items():
             if sizes.period > 1 and (congruence := _as_congruence(sizes)):
                 self._congruences[symbol] = congruence
-        # The prover takes polynomials that are never negative. An equation gives two of those.
-        self._inequalities: list[Terms] = []
-        negated_equations = []
-        for relation in relations:
-            if relation.kind is ConditionKind.GE:
-                self._inequalities.append(relation.dim.terms)
-            elif relation.kind is ConditionKind.EQ:
-                self._inequalities.append(relation.dim.terms)
-                negated_equations.append(negate(relation.dim.terms))
-        self._inequalities += negated_equations
 
     def __reduce__(self) -> tuple[object, ...]:
         return _make_facts, (self.sets, self.relations)
@@ -144,9 +134,7 @@ class Facts:
         answer = self.decide(condition)
         if answer is not None:
             return TRUE if answer else FALSE
-        if not condition.parts:
-            return map_compared_dims(condition, self.simplify)
-        return join_conditions(condition.kind, map(self.reduce, condition.parts))
+        return _reduce_undecided(self, condition)
 
     def learn(self, condition: Condition) -> Facts:
         """Return these facts with one more. A condition that they already prove, or refute, is not added."""
@@ -226,8 +214,8 @@ class Facts:
 
     def proves_at_least(self, terms: Terms, bound: int) -> bool:
         """Return True if the prover shows that a polynomial is never less than `bound`."""
-        goal = weighted_sum(terms, 1, {(): bound}, -1)
-        return Prover(self._inequalities, self.atom_bounds).proves_non_negative(goal)
+        goal = as_goal(weighted_sum(terms, 1, {(): bound}, -1))
+        return Prover(_inequalities(self), _without_relations(self).atom_bounds).proves_non_negative(goal)
 
     def _proves_zero_by_substitution(self, terms: Terms) -> bool:
         """Return True if solving the linear equations among the facts makes a nonlinear polynomial 0."""
@@ -378,6 +366,13 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
     return answer
 
 
+@lru_cache(CACHE_SIZE)
+def _reduce_undecided(facts: Facts, condition: Condition) -> Condition:
+    if not condition.parts:
+        return map_compared_dims(condition, facts.simplify)
+    return join_conditions(condition.kind, map(facts.reduce, condition.parts))
+
+
 def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     """Try to prove or refute `dim >= 0` or `dim == 0`, attempting only the proofs that no sample contradicts."""
     terms = comparison.dim.terms
@@ -398,6 +393,7 @@ def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     return None
 
 
+@lru_cache(CACHE_SIZE)
 def _remaining_sizes(facts: Facts, condition: Condition) -> SizeSet | None:
     """Return the sizes that a condition's only symbol can still take if it holds, or None if it cannot be solved."""
     if len(condition.variables) != 1:
@@ -409,6 +405,20 @@ def _remaining_sizes(facts: Facts, condition: Condition) -> SizeSet | None:
 @lru_cache(CACHE_SIZE)
 def _function_bounds(facts: Facts, atom: Function) -> Interval:
     return atom.result_bounds([facts.bounds(operand) for operand in atom.operands])
+
+
+@lru_cache(2048)
+def _inequalities(facts: Facts) -> list[Goal]:
+    """Return the relations as the prover takes them, as polynomials that are never negative. An equation gives two."""
+    comparisons = [relation for relation in facts.relations if relation.kind in (ConditionKind.GE, ConditionKind.EQ)]
+    negated = [negate(relation.dim.terms) for relation in comparisons if relation.kind is ConditionKind.EQ]
+    return [*(as_goal(relation.dim.terms) for relation in comparisons), *map(as_goal, negated)]
+
+
+@lru_cache(2048)
+def _without_relations(facts: Facts) -> Facts:
+    """Return the facts with only their sets. Bounds rest on the sets alone, so they are memoized on this object."""
+    return _intern(frozenset(facts.sets.items()), frozenset()) if facts.sets else NO_FACTS
 
 
 @lru_cache(2048)

@@ -15,8 +15,6 @@ from opgraph.dims.bounds import size_bounds
 from opgraph.dims.expr import Dim, convert_to_dim, format_interval
 from opgraph.dims.facts import Facts
 
-_FORMULA_FIELDS = tuple(name for name in Dim.__slots__ if name not in ("lower", "upper"))
-
 
 class NarrowedDim(Dim):
     """The size of an axis, whose `lower` and `upper` take some facts into account. They are computed when first read.
@@ -37,8 +35,9 @@ class NarrowedDim(Dim):
     __slots__ = ("_alternative", "_facts", "_formula", "_interval")
 
     def __init__(self, formula: Dim, facts: Facts, alternative: Dim | None = None) -> None:
-        for name in _FORMULA_FIELDS:
-            setattr(self, name, getattr(formula, name))
+        self.value, self.terms, self.variables = formula.value, formula.terms, formula.variables
+        self.is_clamped, self.is_known, self.has_parity = formula.is_clamped, formula.is_known, formula.has_parity
+        self.complexity, self._depth, self._hash = formula.complexity, formula._depth, formula._hash
         self._formula, self._facts, self._alternative = formula, facts, alternative
         self._interval: Interval | None = None
 

@@ -15,7 +15,8 @@ from typing import SupportsIndex, TypeAlias
 
 import sympy
 
-from opgraph.dims.expr import CACHE_SIZE, Dim, as_dim, broadcast, interval, is_torch_size, maximum, minimum, symbol
+from opgraph.dims.declarations import interval, symbol
+from opgraph.dims.expr import CACHE_SIZE, Dim, as_dim, broadcast, is_torch_size, maximum, minimum
 from opgraph.dims.from_sympy import dim_from_sympy, dim_from_torch
 from opgraph.errors import OpgraphError, UsageError
 

@@ -12,7 +12,7 @@ numbered variables, so that all polynomials of the same form share one memoized 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
@@ -50,7 +50,18 @@ def monomial(atoms: Iterable[Atom]) -> Monomial:
 
 def term_order(atoms: Monomial) -> TermOrder:
     """Return a sort key that puts terms of higher degree first, and so the constant last."""
-    return -len(atoms), [atom.order for atom in atoms]
+    return -len(atoms), list(map(atom_order, atoms))
+
+
+def sorted_terms(terms: Collection[Term]) -> Terms:
+    """Return the polynomial that has these terms, in `term_order`."""
+    result = dict(terms)
+    constant = result.pop((), 0)
+    if len(result) > 1:  # Otherwise the atoms need not be compared.
+        result = {atoms: result[atoms] for atoms in sorted(result, key=term_order)}
+    if constant:
+        result[()] = constant
+    return result
 
 
 def atoms_in(terms: Terms) -> set[Atom]:
@@ -65,7 +76,8 @@ def degree(terms: Terms) -> int:
 
 def leading_coefficient(terms: Terms) -> int:
     """Return the coefficient of the first term in `term_order`."""
-    return terms[min(terms, key=term_order)]
+    variable_terms = [atoms for atoms in terms if atoms] or [()]
+    return terms[variable_terms[0] if len(variable_terms) == 1 else min(variable_terms, key=term_order)]
 
 
 def coefficient_gcd(terms: Terms) -> int:
@@ -106,6 +118,8 @@ def multiply(a: Terms, b: Terms) -> Terms:
 
 def floor_coefficients(terms: Terms, divisor: int) -> Terms:
     """Return the polynomial with each coefficient divided by `divisor` and rounded down."""
+    if divisor == 1:
+        return terms
     return {atoms: coeff // divisor for atoms, coeff in terms.items() if coeff // divisor}
 
 
@@ -136,6 +150,8 @@ def polynomial_bounds(terms: Terms, atom_bounds: Callable[[Atom], Interval]) -> 
                 low, high = low * atom_low, high * atom_high
             elif atom_low >= 0 and atom_high and high < 0:
                 low, high = low * atom_high, high * atom_low
+            elif low == high != 0:  # A number times an interval.
+                low, high = (low * atom_low, low * atom_high) if low > 0 else (low * atom_high, low * atom_low)
             else:
                 corners = [x * y if x and y else 0 for x in (low, high) for y in (atom_low, atom_high)]
                 low, high = min(corners), max(corners)
@@ -157,9 +173,11 @@ def cancel(numerator: Terms, denominator: Terms) -> tuple[Terms, Terms]:
 
 def variable_factors(terms: Terms) -> list[Terms]:
     """Return the factors of a polynomial, without any integer factor. It is 0 exactly where one of them is."""
+    if degree(terms) < 2:
+        return [terms]
     occurrences = _count_atoms(terms)
     # If an atom occurs only once, and as a term of its own, the polynomial cannot be a product.
-    if not occurrences or any(count == 1 and (atom,) in terms for atom, count in occurrences.items()):
+    if any(count == 1 and (atom,) in terms for atom, count in occurrences.items()):
         return [terms]
     common, sums = factorize(terms)
     single_atoms: list[Terms] = [{(atom,): 1} for atoms in common for atom in atoms]
@@ -208,10 +226,11 @@ def _count_atoms(terms: Terms) -> Counter[Atom]:
 
 def _common_term(terms: Sequence[Term]) -> Term:
     """Return the greatest term that divides each of these. Its coefficient is positive."""
-    common = Counter(terms[0][0])
+    common = terms[0][0]
     for atoms, _ in terms[1:]:
-        common &= Counter(atoms)
-    return tuple(common.elements()), math.gcd(*[coeff for _, coeff in terms])
+        # A power repeats its atom, and each repeat is kept only if the other term has as many.
+        common = tuple([atom for index, atom in enumerate(common) if common[:index].count(atom) < atoms.count(atom)])
+    return common, math.gcd(*[coeff for _, coeff in terms])
 
 
 def _divide_by_term(terms: Terms, divisor: Term) -> Terms:

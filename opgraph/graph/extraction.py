@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from opgraph.arguments import check_list
 from opgraph.dims.atoms import Origin
 from opgraph.dims.conditions import Condition, ConditionKind
-from opgraph.dims.expr import Dim, as_dim, interval
+from opgraph.dims.declarations import interval
+from opgraph.dims.expr import Dim, as_dim
 from opgraph.errors import GraphError, UsageError
 from opgraph.graph.adoption import locate
 from opgraph.graph.assumed import conditions_on, parity_conditions

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
 from opgraph.arguments import check_int
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import INF, Bound, Origin, Symbol
-from opgraph.dims.conditions import FALSE, TRUE, all_of, as_condition, compared_dims
-from opgraph.dims.expr import ONE, Broadcast, as_dim, fresh_symbol
+from opgraph.dims.conditions import FALSE, TRUE, all_of, any_of, as_condition, compared_dims
+from opgraph.dims.expr import ONE, Broadcast, as_dim, fresh_symbol, static_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.magnitude import ANY_SIZE, INT64_SIZES, AssumedSizes, SizeLimits, rewrite_assumptions, stays_within
 from opgraph.dims.ratio import FloatFormat, Ratio
@@ -35,7 +36,7 @@ from opgraph.graph.inference.session import (
 )
 from opgraph.graph.names import Namer
 from opgraph.types import ElementType, TensorType, ValueType
-from opgraph.types.shape import MAX_RANK, UnknownRankError, format_dims, pad_to_same_rank
+from opgraph.types.shape import MAX_RANK, UnknownRankError, format_dims
 from opgraph.types.value_types import ValueRange, has_tracked_elements, value_ranges_of
 
 # No memory holds a tensor of this many elements, and no loop lives to make so many trips.
@@ -181,7 +182,9 @@ class Context:
         a, b = as_dim(a), as_dim(b)
         if a is b or a == b:
             return a
-        self.require(equal(a, b), f"{what} must be equal, found {a} and {b}")
+        are_equal = equal(a, b)
+        if not self.facts.decide(are_equal):  # Otherwise no message is needed, and printing formulas takes time.
+            self.require(are_equal, f"{what} must be equal, found {a} and {b}")
         return min(a, b, key=_readability_order)
 
     def same_dims(self, a: Sequence[Dim | int], b: Sequence[Dim | int], what: str) -> tuple[Dim, ...]:
@@ -192,7 +195,8 @@ class Context:
         """
         if len(a) != len(b):
             raise ShapeError(f"{what} must have one rank, found {format_dims(a)} and {format_dims(b)}")
-        return tuple(self.same(x, y, f"{what} on axis {axis}") for axis, (x, y) in enumerate(zip(a, b)))
+        pairs = enumerate(zip(a, b))
+        return tuple([as_dim(x) if x is y else self.same(x, y, f"{what} on axis {axis}") for axis, (x, y) in pairs])
 
     def broadcast(self, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
         """Require shapes to broadcast by numpy's rules, and return the resulting shape.
@@ -202,10 +206,13 @@ class Context:
         Raises:
             ShapeError: If they provably do not broadcast.
         """
-        result, *others = pad_to_same_rank([tuple(shape) for shape in shapes])
-        for other in others:
-            result = tuple([self._broadcast_dims(a, b) for a, b in zip(result, other)])
-        return result
+        result = list(shapes[0])
+        for shape in shapes[1:]:
+            result[:0] = [ONE] * (len(shape) - len(result))
+            for axis, size in enumerate(shape, len(result) - len(shape)):
+                if size is not result[axis] and size is not ONE:
+                    result[axis] = self._broadcast_dims(result[axis], size)
+        return tuple(result)
 
     def _broadcast_dims(self, a: Dim, b: Dim) -> Dim:
         if a is b or b.value == 1 or a == b:
@@ -216,7 +223,9 @@ class Context:
         # If one dim is already a broadcast that includes the other, an earlier node has recorded the condition.
         is_repeated = merged.is_clamped and merged in (a, b) and _is_broadcast_of(merged, b if merged == a else a)
         if not is_repeated:
-            self.require(equal(a, b) | equal(a, ONE) | equal(b, ONE), f"sizes {a} and {b} must be equal, or one be 1")
+            are_compatible = any_of([equal(a, b), equal(a, ONE), equal(b, ONE)])
+            if not self.facts.decide(are_compatible):
+                self.require(are_compatible, f"sizes {a} and {b} must be equal, or one be 1")
         # The new fact may give a simpler formula than `merged`.
         return self.facts.broadcast(self.facts.simplify(a), self.facts.simplify(b))
 
@@ -229,7 +238,7 @@ class Context:
         if len(dims) > len(target):
             raise ShapeError(f"{what} must broadcast to {format_dims(target)}, found {format_dims(dims)}")
         for size, goal in zip(reversed(dims), reversed(target)):
-            if size != goal:
+            if size is not goal and size is not ONE and size != goal:
                 self.require(equal(size, goal) | equal(size, ONE), f"{what} must have size {goal} or 1, found {size}")
 
     def dims(self, x: TensorType, rank: int, what: str = "the input") -> tuple[Dim, ...]:
@@ -295,7 +304,10 @@ class Context:
         if x.elements is not None:
             if None not in x.elements:
                 self._checked_inputs.append(x)
-            return [None if item is None else self.facts.simplify(as_dim(item)) for item in x.elements]
+            return [
+                static_dim(item) if type(item) is int else None if item is None else self.facts.simplify(as_dim(item))
+                for item in x.elements
+            ]
         count = x.size.value
         if count is None or count > 2 * MAX_RANK:  # The longest such input, that of pads, has two items for each axis.
             raise UnknownRankError("the number of elements is unknown")
@@ -345,6 +357,8 @@ class Context:
             self._doubts.append(Doubt(reason, x, low, high, column, strength=strength))
             return
         for least, greatest in value_ranges:
+            if least.lower >= low.upper and high.lower >= greatest.upper:
+                continue
             is_inside = at_least(least, low) & at_least(high, greatest)
             if not self.decide(is_inside):
                 actual = f"{least}" if least == greatest else f"{least} to {greatest}"
@@ -443,8 +457,7 @@ class Context:
             return float_format is not None and float_format.holds(number)
         if not dtype.is_integer:
             return False
-        low = 0 if dtype.startswith("u") else -(2 ** (dtype.bits - 1))
-        high = low + 2**dtype.bits - 1
+        low, high = _integer_range(dtype)
         if low <= number.lower and number.upper <= high:
             return True
         if dtype.bits == 64:
@@ -583,6 +596,13 @@ class _DeferredCheck:
             findings = tuple(ctx._requirements), tuple(ctx._bodies.values()), tuple(ctx._doubts)
             self._results[for_rewrite] = NodeResult((), self._facts, *findings)
         return self._results[for_rewrite]
+
+
+@cache
+def _integer_range(dtype: ElementType) -> tuple[int, int]:
+    """Return the least and the greatest number of an integer type."""
+    low = 0 if dtype.startswith("u") else -(2 ** (dtype.bits - 1))
+    return low, low + 2**dtype.bits - 1
 
 
 def _has_value_symbols(value_ranges: Iterable[ValueRange]) -> bool:
