@@ -205,8 +205,9 @@ def _greatest_provable(facts: Facts, dim: Dim, known: Bound, limit: Bound) -> Bo
 
     def is_proved(bound: int) -> bool:
         # A condition's normal form can hide a relation from the prover: `A*B >= 1` becomes `A >= 1 and B >= 1`.
-        if len(dim.variables) > 1 and facts.proves_at_least(dim.terms, bound):
-            return True
+        if len(dim.variables) > 1:
+            # A failed proof is slow, so none is attempted of a bound that fails at a sample.
+            return bound <= min(facts._sample_values(dim), default=INF) and facts.proves_at_least(dim.terms, bound)
         return len(dim.variables) == 1 and facts.decide(at_least(dim, bound)) is True
 
     proved, unproved = int(max(known, -_MAX_SIZE)), int(min(limit, _MAX_SIZE)) + 1

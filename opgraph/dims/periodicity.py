@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opgraph.dims.atoms import INF, Atom, Interval, Origin, Symbol
-from opgraph.dims.conditions import Condition, all_of, equal
+from opgraph.dims.conditions import Condition, all_of, any_of, equal
 from opgraph.dims.expr import (
     CACHE_SIZE,
     ONE,
@@ -209,5 +209,5 @@ def split_by_remainders(dim: Dim, atom_bounds: Callable[[Atom], Interval]) -> Co
         has_one_sign = len({coeff > 0 for coeff in rewritten.terms.values()}) == 1
         # A rewriting that grew too complex has an unknown symbol in it.
         if has_one_sign and rewritten.variables <= quantities.keys():
-            return all_of(equal(product(quantities[atom] for atom in factors), 0) for factors in rewritten.terms)
+            return all_of(any_of(equal(quantities[atom], 0) for atom in factors) for factors in rewritten.terms)
     return None

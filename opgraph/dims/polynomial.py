@@ -165,6 +165,10 @@ def cancel(numerator: Terms, denominator: Terms) -> tuple[Terms, Terms]:
     if len(numerator) == 1 or len(denominator) == 1:
         common = _common_term([*numerator.items(), *denominator.items()])
         return _divide_by_term(numerator, common), _divide_by_term(denominator, common)
+    # Mostly the two are the same sum times a single term, as in `(N*A + N*B)//(A + B)`, and then sympy is not needed.
+    top, bottom = _common_term(list(numerator.items())), _common_term(list(denominator.items()))
+    if _divide_by_term(numerator, top) == _divide_by_term(denominator, bottom):
+        return cancel(dict([top]), dict([bottom]))
     variables = _variables(numerator, denominator)
     forms = _to_form(numerator, variables), _to_form(denominator, variables)
     new_numerator, new_denominator = _cancel_forms(len(variables), *forms)
