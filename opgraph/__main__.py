@@ -2,6 +2,6 @@
 
 import sys
 
-from opgraph.cli import main
+from opgraph.cli import run_program
 
-sys.exit(main())
+sys.exit(run_program())

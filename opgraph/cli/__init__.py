@@ -6,7 +6,8 @@ raising an `OpgraphError`, which `main` turns into one line on stderr and an exi
 only when the command is called, so that `opgraph --help` starts quickly.
 
 Modules:
-    app: The entry point and the table of commands.
+    app: `main`, and the table of commands.
+    program: The entry point of the `opgraph` process, which calls `main`.
     options: The options that several commands have, and the wrapper that adds those for loading to every command.
     loading: Loads a model under `--input`, `--set`, `--value`, `--overhang` and `--ops`.
     plugins: Imports custom ops from files and from installed packages.
@@ -16,5 +17,6 @@ Modules:
 """
 
 from opgraph.cli.app import main
+from opgraph.cli.program import run_program
 
-__all__ = ["main"]
+__all__ = ["main", "run_program"]

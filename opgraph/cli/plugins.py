@@ -4,6 +4,8 @@ Defining a subclass of `Op` registers it, so importing the code is all that is n
 an entry point in the group `opgraph.ops`.
 """
 
+import atexit
+import gc
 import importlib.machinery
 import importlib.metadata
 import importlib.util
@@ -41,6 +43,7 @@ def import_custom_ops(paths: list[Path] | None) -> None:
 def _import_entry_points() -> None:
     """Import the ops that installed packages offer, with a warning for each package that fails."""
     for entry in importlib.metadata.entry_points(group=_ENTRY_POINT_GROUP):
+        _finalize_at_exit()
         try:
             entry.load()
         except Exception as error:
@@ -55,7 +58,14 @@ def _import_file(path: Path) -> None:
     module.__file__ = str(path)
     sys.modules[loader.name] = module  # The annotations of its op classes are resolved through `sys.modules`.
     sys.path.append(str(path.parent))  # The file may import others from its folder.
+    _finalize_at_exit()
     loader.exec_module(module)
+
+
+def _finalize_at_exit() -> None:
+    """Undo the short cut that `run_program` takes at exit, as custom code may leave it to Python to close a file."""
+    atexit.unregister(gc.unfreeze)
+    atexit.register(gc.unfreeze)
 
 
 def locate_in_custom_op(error: Exception) -> str | None:
