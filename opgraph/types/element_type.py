@@ -106,7 +106,7 @@ class ElementType(enum.StrEnum):
         """The numpy dtype, which is `object` for strings and for the unknown type."""
         if self in ("dynamic", "string"):
             return np.dtype(object)
-        # ml_dtypes takes longer to import than numpy and sympy together, so it is imported only when needed.
+        # Some versions of ml_dtypes are slow to import, so it is imported only when needed.
         module = np if hasattr(np, self.value) else importlib.import_module("ml_dtypes")
         scalar_type: type = getattr(module, self.value)
         return np.dtype(scalar_type)

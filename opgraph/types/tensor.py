@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from opgraph.arguments import check_ints, check_kind, describe, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
+from opgraph.types.rounding import prepare_rounding
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
 
 # Many of numpy's functions are annotated to return Any. With Any in this union, mypy accepts their results as arrays.
@@ -74,7 +75,11 @@ class Tensor:
 
     def __init__(self, data: object, dtype: DTypeLike | None = None) -> None:
         try:
-            array = np.array(data, None if dtype is None else element_type(dtype).numpy, order="C")
+            if dtype is None:
+                array = np.array(data, order="C")
+            else:
+                dtype = element_type(dtype)
+                array = np.array(prepare_rounding(data, dtype), dtype.numpy, order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"cannot make a tensor of {describe(data)}: {error}") from None
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):

@@ -26,6 +26,7 @@ from opgraph.ops.elementwise.arithmetic import truncated_quotient
 from opgraph.ops.elementwise.base import fold_scalars, map_elements
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.element_type import element_type_from_numpy
+from opgraph.types.rounding import prepare_rounding
 from opgraph.types.value_types import ValueRange, is_all_zeros_or_ones
 
 # The element types in which a symbolic size is tracked: as a `Dim` in integers, and as a `Ratio` of dims in floats.
@@ -153,7 +154,7 @@ def cast_array(x: Array, to: ElementType, saturate: bool = True, round_mode: str
     if to.is_float and to.bits == 8 and saturate:
         low, high = finite_range(to.numpy)
         x = np.clip(x, float(low), float(high))
-    return x.astype(to.numpy)
+    return prepare_rounding(x, to).astype(to.numpy)
 
 
 def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
