@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from opgraph.graph import Graph, Node
@@ -139,7 +140,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right_
 
 def _pad_columns(headers: Sequence[str], rows: list[list[str]], right_aligned: Sequence[str]) -> list[str]:
     """Return the lines of a table in which every character is one column wide, and no cell is wrapped."""
-    widths = [max(map(len, column)) for column in zip(headers, *rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip_longest(headers, *rows, fillvalue="")]
     pads = [str.rjust if name in right_aligned else str.ljust for name in headers]
     return ["  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)) for row in (headers, *rows)]
 

@@ -27,7 +27,7 @@ ANALYSES = "opgraph.analysis.sizes opgraph.analysis.costs.counting opgraph.compa
 WRITING = "opgraph.formats.onnx.writing"
 # To save time, the commands of one group share a process. So each may use all that those before it do.
 REPORTING_COMMANDS = {
-    "sizes m.onnx": f"{REWRITING} {WRITING} opgraph.comparison opgraph.analysis.costs",
+    "sizes m.onnx": f"{REWRITING} {WRITING} opgraph.comparison opgraph.analysis.costs.report",
     "shapes m.onnx": f"{REWRITING} {WRITING} opgraph.comparison",
     "info m.onnx": f"{REWRITING} {WRITING}",
 }
@@ -98,8 +98,9 @@ def test_a_lazy_package_has_all_its_public_names(package):
 
 def test_a_table_in_a_pipe_looks_as_rich_would_lay_it_out(capsys):
     for name in "cafe", "caf\N{LATIN SMALL LETTER E WITH ACUTE}":  # Only the second goes to Rich.
-        output.print_table(["", "op", "count"], [["", name, 1], ["x", "  [N]", 1234567]], right_aligned=["count"])
-        assert capsys.readouterr().out == f"   op       count\n   {name}         1\nx    [N]  1234567\n"
+        rows = [["", name, 1], ["x", "  [N]", 1234567], ["y"]]
+        output.print_table(["", "op", "count"], rows, right_aligned=["count"])
+        assert capsys.readouterr().out == f"   op       count\n   {name}         1\nx    [N]  1234567\ny\n"
 
 
 @pytest.mark.parametrize(("delay", "is_shown"), [(-1, True), (3600, False)])

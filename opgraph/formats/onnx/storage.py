@@ -24,7 +24,6 @@ from opgraph.formats.onnx.serialization import (
 )
 from opgraph.formats.onnx.sources import source_model
 from opgraph.formats.onnx.tensors import MAX_INLINE_BYTES, TensorWriter, is_external
-from opgraph.formats.onnx.writing.exporter import write_model
 from opgraph.formats.provenance import source_path
 from opgraph.formats.side_files import choose_onnx_side_files
 from opgraph.formats.weights import save_with_side_files
@@ -63,6 +62,8 @@ def load_bytes(data: bytes, overhang: bool) -> Graph:
 
 def save_file(graph: Graph, path: Path, encoding: str, external_data: bool | None, opset: int | None) -> None:
     """Write a model, and its side file if it needs one. `external_data` and `opset` are as for `opgraph.save`."""
+    from opgraph.formats.onnx.writing.exporter import write_model  # A program that only loads does without it.
+
     external = _uses_external_data(graph, encoding, external_data)
     splicer = DataSplicer() if encoding == "protobuf" and not external else None
     tensors = TensorWriter(external, splicer)

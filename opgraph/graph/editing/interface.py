@@ -46,6 +46,7 @@ from opgraph.graph.traversal import LEAF_INDEX, SINK_INDEX, ancestors
 from opgraph.graph.value import Value, annotations_or_none
 from opgraph.graph.verifier import check_unique_names, stray_parameter_error, unify_symbols
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType, ValueType
+from opgraph.types.rounding import prepare_rounding
 from opgraph.types.shape import ShapeLike
 from opgraph.types.value_types import dims_in, map_dims
 
@@ -414,7 +415,9 @@ def _convert_data(name: str, declared: TensorType, data: object) -> object:
             raise UsageError(f"input {name!r} has element type {dtype}, which cannot hold {data!r}")
     if isinstance(data, int | float | str | np.generic) and declared.static_shape:
         filled = np.full(declared.static_shape, converted)
-        return filled.astype(dtype.numpy) if dtype.is_float and isinstance(data, int | float) else filled
+        if dtype.is_float and isinstance(data, int | float):
+            return prepare_rounding(filled, dtype).astype(dtype.numpy)
+        return filled
     return converted
 
 

@@ -23,6 +23,7 @@ from opgraph.types import (
     ValueType,
 )
 from opgraph.types.element_type import element_type_from_numpy
+from opgraph.types.rounding import prepare_rounding
 from opgraph.types.tensor import Datum
 
 
@@ -144,7 +145,7 @@ def _to_array(name: str, declared: TensorType, data: object) -> Array:
         are_integers = actual.is_integer and declared.dtype is not ElementType.BOOL
         if not (is_python_data and (array.size == 0 or are_floats or are_integers)):
             raise EvaluationError(f"input {name!r} must have element type {declared.dtype}, found {actual}")
-    return array.astype(declared.dtype.numpy, copy=False)
+    return prepare_rounding(array, declared.dtype).astype(declared.dtype.numpy, copy=False)
 
 
 def _to_map(name: str, declared: MapType, data: object) -> Datum:

@@ -20,6 +20,7 @@ from opgraph.passes.rewrite.patterns import Const, Maybe, Pattern
 from opgraph.passes.rewrite.predicates import uniform_value
 from opgraph.passes.rewrite.rules import Match, rule
 from opgraph.types import Array, ElementType, Tensor
+from opgraph.types.rounding import prepare_rounding
 
 # In narrower floats, moving a factor changes the result by more than rounding noise.
 _WIDE_FLOATS = (ElementType.FLOAT32, ElementType.FLOAT64)
@@ -73,7 +74,7 @@ def _max_magnitude(array: Array) -> float:
 def _finite_constant(array: Array, dtype: ElementType) -> Value | None:
     """Return the numbers as a constant of this type, or None unless they are all finite in it."""
     with np.errstate(all="ignore"):
-        rounded = array.astype(dtype.numpy)
+        rounded = prepare_rounding(array, dtype).astype(dtype.numpy)
     return constant(rounded) if np.isfinite(rounded).all() else None
 
 
