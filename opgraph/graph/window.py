@@ -23,6 +23,7 @@ from opgraph.arguments import check_int, check_ints, check_list
 from opgraph.dims import Condition, Dim, at_least, dim, maximum
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import all_of
+from opgraph.dims.expr import ONE, Max
 from opgraph.dims.parser import DimLike
 from opgraph.errors import InvalidAttributeError, LimitError, ShapeError, UsageError
 from opgraph.graph.attributes import to_enum
@@ -323,9 +324,21 @@ class Window:
         """Return ONNX Runtime's output sizes. Its division rounds toward zero, so up if the input is too short."""
         if self._rounds_up:
             return self.counts(sizes)
-        floor_counts = attrs.evolve(self, rounding_type=RoundingType.FLOOR).counts(sizes)
-        ceil_counts = attrs.evolve(self, rounding_type=RoundingType.CEIL).counts(sizes)
-        return [ctx.maximum(floor, ctx.minimum(ceil, 1)) for floor, ceil in zip(floor_counts, ceil_counts)]
+        counts = []
+        axes = zip(sizes, self.pads_begin, self.pads_end, self.extents, self.strides)
+        for size, begin, end, extent, stride in axes:
+            offset = begin + end - extent + stride
+            if stride == 1:  # Nothing is rounded.
+                counts.append(size + offset)
+                continue
+            rounded_up = (size + (offset + stride - 1)) // stride
+            least = ONE if ctx.facts.bounds(rounded_up)[0] >= 1 else ctx.minimum(rounded_up, 1)
+            # After another pooling the size is a maximum already. The count grows with the size, so it is the greatest
+            # of the counts for the operands. That is far quicker than simplifying a maximum within a maximum later.
+            atom = size.as_atom()
+            operands = atom.operands if isinstance(atom, Max) else (size,)
+            counts.append(ctx.maximum(*[(operand + offset) // stride for operand in operands], least))
+        return counts
 
     def _spare_lengths(self, sizes: Sequence[Dim]) -> list[Dim]:
         """Return how much longer than the window each padded axis is. This is what gets divided by the stride."""
