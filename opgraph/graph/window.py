@@ -124,7 +124,7 @@ def _ceil_div(a: Any, b: int) -> Any:
     return -(-a // b)
 
 
-@attrs.frozen(init=False, slots=False)
+@attrs.frozen(init=False)
 class Window:
     """A sliding window over some spatial axes. Each list has one value for each axis.
 
