@@ -67,6 +67,10 @@ def require_valid_indices(ctx: Context, indices: TensorType, size: Dim, column: 
     If too little is known of the indices, the node is marked as one that may fail. With `column`, only the indices at
     that position of their last axis are meant, as GatherND needs.
     """
+    numbers = indices.values if indices.dtype.is_integer else None
+    if numbers and -size.lower <= min(numbers) and max(numbers) < size.lower:
+        ctx.integers(indices)  # These constants fit at every size, so all that is left is to mark them as checked.
+        return
     if size.lower < 1 and not ctx.decide(at_least(size, 1)):
         ctx.require(at_least(size, 1) | equal(indices.size, 0), "an empty axis cannot be indexed")
     ctx.require_range(indices, -size, size - 1, f"indices into an axis of size {size}", column=column)

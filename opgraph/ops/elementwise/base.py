@@ -124,7 +124,9 @@ class Binary(Elementwise):
 
     def infer(self, ctx: Context, a: TensorType, b: TensorType) -> TensorType:
         dtype = ctx.same_dtype(a, b)
-        return a.like(ctx.broadcast(a.dims, b.dims), self._fixed_output_dtype or dtype)
+        # A scalar, or an operand that has the very same dims, leaves nothing to broadcast.
+        dims = a.dims if b.known_dims is a.known_dims or b.static_shape == () else ctx.broadcast(a.dims, b.dims)
+        return a.like(dims, self._fixed_output_dtype or dtype)
 
     def compute(self, a: Array, b: Array) -> Array:
         return type(self)._function(a, b)
