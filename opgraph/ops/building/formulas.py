@@ -76,6 +76,9 @@ class FormulaBuilder:
         self._offered_shapes: set[tuple[Dim, ...]] = set()
         self._vectors: dict[tuple[Dim, ...], Value] = {}
         self._scalars: dict[Dim, Value] = {}
+        # The sizes that are built, and those that are offered, by their terms other than the constant.
+        self._built_by_terms: dict[frozenset[Term], list[Dim]] = {}
+        self._offered_by_terms: dict[frozenset[Term], list[Dim]] = {}
 
     def offer(self, tensor: Value, dims: tuple[Dim, ...] | None) -> None:
         """Allow sizes to be read from a tensor that has these dims. Tensors that were offered earlier are preferred."""
@@ -85,6 +88,8 @@ class FormulaBuilder:
         for dim in dict.fromkeys(dims):
             if not dim.is_static:
                 sources = self._sources.setdefault(dim, [])
+                if not sources:
+                    self._offered_by_terms.setdefault(_variable_terms(dim), []).append(dim)
                 if len(sources) < _MAX_SOURCES:
                     sources.append(_Source(tensor, dims))
 
@@ -139,6 +144,8 @@ class FormulaBuilder:
             return int64_constant([int(dim) for dim in elements])
         if elements not in self._vectors:
             self._vectors[elements] = self._build_vector(elements)
+            if len(elements) == 1:
+                self._built_by_terms.setdefault(_variable_terms(elements[0]), []).append(elements[0])
         return self._vectors[elements]
 
     def _build_vector(self, elements: tuple[Dim, ...]) -> Value:
@@ -204,13 +211,10 @@ class FormulaBuilder:
             raise CannotBuildError
 
         # A size that differs by a constant from one that is built or offered takes just one Add.
-        built_dims = (elements[0] for elements in self._vectors if len(elements) == 1)
-        variable_terms = dim.terms.keys() - {()}  # The key `()` is that of the constant term.
-        for other in itertools.chain(built_dims, self._sources):
-            if other.terms.keys() - {()} == variable_terms:
-                difference = (dim - other).value  # This is None unless the coefficients match too.
-                if difference:
-                    return self._binary(Add(), other, as_dim(difference))
+        terms = _variable_terms(dim)
+        for other in itertools.chain(self._built_by_terms.get(terms, ()), self._offered_by_terms.get(terms, ())):
+            if other != dim:
+                return self._binary(Add(), other, dim - other)
 
         # Choose the term to split off. Among those of equal priority, `reversed` makes it the last.
         atoms, coefficient = max(reversed(dim.terms.items()), key=_split_priority)
@@ -272,6 +276,11 @@ class FormulaBuilder:
 def _lazy_node(op: Op, *inputs: Value) -> Value:
     """Return the output of a new node, without inferring its type."""
     return Node(op, inputs, lazy=True).outputs[0]
+
+
+def _variable_terms(dim: Dim) -> frozenset[Term]:
+    """Return a dim's terms without the constant, which is the one that has no atoms."""
+    return frozenset(term for term in dim.terms.items() if term[0])
 
 
 def _split_priority(term: Term) -> tuple[bool, bool]:
