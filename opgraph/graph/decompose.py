@@ -17,7 +17,7 @@ from opgraph.errors import ArityError, EvaluationError, OpgraphError, UsageError
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.graph import Graph
 from opgraph.graph.inference.context import Context
-from opgraph.graph.inference.rules import OperandTypes
+from opgraph.graph.inference.elements import OperandTypes
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.node import parameter
 from opgraph.graph.op import Op

@@ -23,8 +23,8 @@ from opgraph.graph.adoption import locate
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.interface import redeclare
 from opgraph.graph.editing.mutation import Replacement, rewire, roll_back
+from opgraph.graph.inference.elements import OperandTypes
 from opgraph.graph.inference.engine import EditEffects, Inference
-from opgraph.graph.inference.rules import OperandTypes
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import Node, Operand, as_value
 from opgraph.graph.op import Op
