@@ -31,7 +31,7 @@ STUB_KEY = "opgraph.embedded"  # This is the key of the one entry in a stub's `e
 
 _RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 # The typed fields whose packed form has the same bytes as `raw_data`, for the element types that use them.
-_TYPED_FIELDS = {
+_TYPED_FIELDS: dict[int, int] = {
     **dict.fromkeys([TensorProto.FLOAT, TensorProto.COMPLEX64], TensorProto.FLOAT_DATA_FIELD_NUMBER),
     **dict.fromkeys([TensorProto.DOUBLE, TensorProto.COMPLEX128], TensorProto.DOUBLE_DATA_FIELD_NUMBER),
 }

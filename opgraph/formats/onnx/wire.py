@@ -44,7 +44,7 @@ class Payload(Protocol):
         """Return the bytes, in any number of parts."""
 
 
-_Part = TypeVar("_Part", bound=Payload)
+_Part = TypeVar("_Part", bound=bytes | Payload)
 
 
 def find_fields(source: ByteSource, start: int, stop: int, min_length: int, max_fields: int) -> list[Field]:
