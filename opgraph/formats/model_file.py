@@ -21,7 +21,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from opgraph.errors import FormatError
 
@@ -86,21 +86,24 @@ class ModelFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._use(path.open("rb"))
+        with path.open("rb") as file:
+            self._use(file)
         self.size, self._modified_ns = self._size_and_time()
         self._is_private = False
 
-    def _use(self, file: BinaryIO) -> None:
-        self._file = file
-        self._close = weakref.finalize(self, file.close)
-        self._close.atexit = False  # Another exit handler may still save the model.
+    def _use(self, file: IO[bytes]) -> None:
+        """Read from this file from now on. The caller may close its file object."""
+        # An exit handler may still save the model, so the descriptor stays open at exit. A file object would warn then.
+        self._descriptor = os.dup(file.fileno())
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self._close.atexit = False
 
     def close(self) -> None:
         """Close the file."""
         self._close()
 
     def _size_and_time(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
+        status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 
     def read(self, start: int, stop: int) -> bytes:
@@ -119,10 +122,10 @@ class ModelFile:
     def _read_at(self, start: int, count: int) -> bytes:
         if sys.platform == "win32":
             with self._lock:
-                self._file.seek(start)
-                return self._file.read(count)
+                os.lseek(self._descriptor, start, os.SEEK_SET)
+                return os.read(self._descriptor, count)
         else:  # This does not use the file's position, which threads and forked processes share.
-            return os.pread(self._file.fileno(), count, start)
+            return os.pread(self._descriptor, count, start)
 
     def _has_changed(self) -> bool:
         return not self._is_private and self._size_and_time() != (self.size, self._modified_ns)
@@ -155,21 +158,20 @@ class ModelFile:
     def _switch_to_private_copy(self) -> None:
         import tempfile  # It is imported only when a file needs it.
 
-        with contextlib.ExitStack() as cleanup:
-            copy = cleanup.enter_context(tempfile.TemporaryFile(prefix="opgraph-"))
-            copied = _copy_in_kernel(self._file, copy, self.size)
+        with tempfile.TemporaryFile(prefix="opgraph-") as copy:
+            copied = _copy_in_kernel(self._descriptor, copy.fileno(), self.size)
             copy.seek(copied)
             copy.writelines(Region(self, copied, self.size - copied).chunks())
             copy.flush()
             if self._has_changed():
                 raise self._changed_error()
-            cleanup.pop_all()
-        self.close()
-        self._use(copy)
+            close_original = self._close
+            self._use(copy)
+        close_original()
         self._is_private = True
 
 
-def _copy_in_kernel(source: BinaryIO, target: BinaryIO, size: int) -> int:
+def _copy_in_kernel(source: int, target: int, size: int) -> int:
     """Have the system copy as much as it can from the start of a file, and return the number of bytes that it copied.
 
     Linux does that within one file system, and on some of those the two files then share their blocks.
@@ -177,6 +179,6 @@ def _copy_in_kernel(source: BinaryIO, target: BinaryIO, size: int) -> int:
     copied = 0
     if hasattr(os, "copy_file_range"):
         with contextlib.suppress(OSError):
-            while count := os.copy_file_range(source.fileno(), target.fileno(), size - copied, copied, copied):
+            while count := os.copy_file_range(source, target, size - copied, copied, copied):
                 copied += count
     return copied

@@ -1,5 +1,6 @@
 """Large weights stay in the model's file. The results and the safety are those of a model that was read whole."""
 
+import contextlib
 import copy
 import errno
 import gc
@@ -22,6 +23,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 import opgraph as og
+from opgraph.cli import main
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats import model_file
 from opgraph.formats.api import load_path
@@ -358,13 +360,24 @@ def test_a_new_file_is_not_read_in_place(source):
     assert_is_flat_model(graph)
 
 
+def is_open(path):
+    for descriptor in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
+            if os.path.samestat(os.fstat(int(descriptor)), path.stat()):
+                return True
+    return False
+
+
+@posix_only
 def test_on_windows_the_source_is_closed_after_loading(source, monkeypatch):
-    opened, path_open = [], type(source).open
-    monkeypatch.setattr(type(source), "open", lambda *args: opened.append(path_open(*args)) or opened[-1])
+    graph = load_path(source, overhang=False, in_place=True)
+    assert is_open(source)
+    del graph
+    gc.collect()
     monkeypatch.setattr(model_file, "sys", type("Windows", (), {"platform": "win32"}))
     monkeypatch.delattr(os, "copy_file_range", raising=False)
     graph = load_path(source, overhang=False, in_place=True)
-    assert opened and all(file.closed for file in opened)
+    assert not is_open(source)
     assert count_in_file(graph) == 3
     assert_is_flat_model(graph)
 
@@ -381,6 +394,14 @@ def test_saving_over_the_source(link, load, source):
         assert tensors_of(og.load(onnx.load(target))) == tensors_of(graph) == tensors_of(og.load(flat_model()))
     for clone in clones:
         assert_is_flat_model(clone)
+
+
+@pytest.mark.parametrize("command", ["infer", "simplify"])
+def test_a_command_may_replace_its_source(command, source):
+    assert main([command, str(source), str(source)]) == 0
+    graph = og.load(onnx.load(source))
+    for seed, name in enumerate("abc"):
+        np.testing.assert_array_equal(graph.value(name).constant, numbers(seed))
 
 
 def test_a_save_that_fails_midway_loses_nothing(load, source):
