@@ -176,7 +176,7 @@ def _bounds_of(atom: Atom, lower: bool, atom_bounds: Callable[[Atom], Interval])
 @lru_cache(CACHE_SIZE)
 def _subtract_fact(goal: Goal, fact: Goal) -> list[Goal]:
     """Return each `a*goal - b*fact`, for positive `a` and `b`, in which a term cancels."""
-    scales = {}
+    scales: dict[tuple[int, int], None] = {}
     for atoms in sorted(goal.monomials & fact.monomials, key=term_order):
         goal_coeff, fact_coeff = goal.terms[atoms], fact.terms[atoms]
         if fact_coeff * goal_coeff > 0:

@@ -33,7 +33,7 @@ from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import NamedTuple
 
-from opgraph.dims.atoms import Atom, Symbol
+from opgraph.dims.atoms import INF, Atom, Symbol
 from opgraph.dims.conditions import (
     FALSE,
     TRUE,
@@ -228,10 +228,29 @@ def simplify_dim(facts: Facts, dim: Dim) -> Dim:
 
 @lru_cache(CACHE_SIZE)
 def _simplify_clamped_dim(facts: Facts, dim: Dim) -> Dim:
+    if _is_plain_limit(facts, dim):
+        return dim
     try:
         return _dim_by_cases(facts, dim, _Budget(_MAX_DIM_SPLITS))
     except _TooManyCasesError:
         return dim
+
+
+def _is_plain_limit(facts: Facts, dim: Dim) -> bool:
+    """Recognize a multiple of `min(T, 64)` or `max(H//4, 1)`, for a size that has no upper bound and is in no relation.
+
+    `Facts.simplify` decides such a clamp exactly. If it is left, both cases occur, and joining them is never shorter.
+    """
+    if facts.relations or len(dim.terms) != 1:
+        return False
+    ((clamp, *other_factors),) = dim.terms
+    if other_factors or not isinstance(clamp, (Min, Max)) or len(clamp.operands) != 2:
+        return False
+    size, limit = clamp.operands
+    atom = size.as_atom()
+    if isinstance(clamp, Max) and isinstance(atom, FloorDiv) and atom.operands[1].is_static:
+        atom = atom.operands[0].as_atom()
+    return limit.is_static and isinstance(atom, Symbol) and facts.atom_bounds(atom)[1] == INF
 
 
 def _dim_by_cases(facts: Facts, dim: Dim, budget: _Budget) -> Dim:
