@@ -6,6 +6,7 @@ a new process. The peers are called through their libraries, which spares them t
 Linux starts a child's peak memory at that of its parent, so this module imports nothing large.
 """
 
+import compileall
 import gzip
 import os
 import subprocess
@@ -21,7 +22,8 @@ from benchmarks.harness import geometric_mean, print_table
 
 ROUNDS = 5
 MAX_REPEATED_SECONDS = 5  # A program that takes longer is timed only once.
-DEEP_MODEL = Path(__file__).parents[2] / "shared/deep/llama32.onnx.gz"
+ROOT = Path(__file__).parents[1]
+DEEP_MODEL = ROOT.parent / "shared/deep/llama32.onnx.gz"
 DOWNLOADS = {"MiniLM": "Xenova/all-MiniLM-L6-v2", "Kokoro": "onnx-community/Kokoro-82M-v1.0-ONNX"}
 OPGRAPH = Path(sys.executable).with_name("opgraph")
 
@@ -93,6 +95,7 @@ def models(folder):
 
 
 def main():
+    compileall.compile_dir(ROOT / "opgraph", quiet=1)  # pip does this on installing, but not for an editable install.
     rows, report_rows = [], []
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "result.onnx")
