@@ -15,4 +15,5 @@ From one node up to the whole model, the modules are:
     assumptions   collects the limits on sizes that the formulas rest on
     refinement    simplifies the types under the conditions of the whole model
     cache         which results a graph keeps, and the `rewriting` context for passes
+    reporting     reads the types of many values at once, for an exporter
 """

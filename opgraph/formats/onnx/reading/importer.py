@@ -287,7 +287,7 @@ class GraphReader:
         positions = {name: position for position, name in enumerate(initializers)}
         remaining = dict(initializers)
 
-        inputs = []
+        inputs: list[Value] = []
         for info, input_type in zip(infos, input_types):
             default = remaining.pop(info.name, None)
             if default is not None and isinstance(input_type, TensorType) and input_type.known_dims is None:

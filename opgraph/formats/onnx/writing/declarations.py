@@ -170,7 +170,7 @@ class DeclarationWriter:
 
     def _write_all_value_info(self, proto: GraphProto, hidden: set[Value]) -> None:
         """Declare every intermediate value except those `hidden`. A constant is declared only for its annotations."""
-        values = []
+        values: list[Value] = []
         for node in self.graph.nodes:
             if type(node.op) is not Constant or (node.outputs[0].source is not None and _is_described(node.outputs[0])):
                 values += node.outputs
