@@ -25,7 +25,7 @@ from opgraph.graph.editing import assuming, checked, interface, primitives
 from opgraph.graph.inference.cache import InferenceCache
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Session, check_nesting
-from opgraph.graph.leaves import Parameter, Result
+from opgraph.graph.leaves import Constant, Parameter, Result
 from opgraph.graph.names import Namer, NameTable
 from opgraph.graph.node import Node, Operand, as_value, parameter_op, raw_node
 from opgraph.graph.op import Op
@@ -635,10 +635,13 @@ class Graph(GraphMarker):
         return adoption.locate(self, as_operand(value))
 
     def _is_output(self, value: Value) -> bool:
-        # Search the shorter list: the outputs, or the value's uses.
+        # Search the shorter list: the outputs, or the value's uses. `in` would call the slow `Value.__eq__`.
         if len(value._uses) > len(self._sink._operands):
-            return value in self._sink._operands
-        return any(user is self._sink for user, _ in value._uses)
+            return id(value) in map(id, self._sink._operands)
+        for user, _ in value._uses:
+            if user is self._sink:
+                return True
+        return False
 
     def _input_types(self) -> dict[Value, ValueType]:
         """Return the declared types of the inputs and placeholders, with one symbol per name."""
@@ -796,3 +799,13 @@ def nodes_with_subgraphs(graph: Graph) -> list[Node]:
     if graph._may_have_cycle:
         graph._sorted_nodes()  # This repairs the order indices, or raises.
     return sorted(graph._nodes_with_subgraphs, key=by_order_index)
+
+
+def select_nodes(graph: Graph, is_wanted: Mapping[type[Op], object]) -> list[Node]:
+    """Return the nodes for whose op class the table, usually an `OpClassCache`, has a truthy entry. They are sorted."""
+    return [node for node in graph.nodes if is_wanted[type(node._op)]]
+
+
+def non_constant_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes other than constants, in topological order."""
+    return [node for node in graph.nodes if type(node._op) is not Constant]

@@ -79,3 +79,14 @@ class OpTable(Generic[_Entry]):
     def exact(self, op_class: type[Op]) -> _Entry | None:
         """Return the latest entry that was added for this very class, or None."""
         return self._latest.get(op_class)
+
+
+class OpClassCache(dict[type[Op], _Entry]):
+    """A dict that computes its entry for an op class on the first lookup. Later lookups cost no Python call."""
+
+    def __init__(self, compute: Callable[[type[Op]], _Entry]) -> None:
+        self._compute = compute
+
+    def __missing__(self, op_class: type[Op]) -> _Entry:
+        self[op_class] = entry = self._compute(op_class)
+        return entry

@@ -106,6 +106,15 @@ def users_of(node: Node) -> list[Node]:
     return [user for value in node.outputs for user, _ in value._uses]
 
 
+def op_class_key(node: Node) -> tuple[object, ...]:
+    """Return a key of a node's op class, whether it is commutative, and the op classes that produce its inputs."""
+    op = node._op
+    key: list[object] = [type(op), op.is_commutative]
+    for value in node._operands[: node._arity]:
+        key.append(None if value is None else type(value.node._op))
+    return tuple(key)
+
+
 def nodes_downstream(values: Iterable[Value]) -> list[Node]:
     """Return the producers of some values and all the nodes that depend on those producers, not sorted."""
     reached = dict.fromkeys(value.node for value in values)

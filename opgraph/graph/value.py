@@ -144,7 +144,8 @@ class Value(ArrayMethods):
     @property
     def tensor_type(self) -> TensorType:
         """The `local_type` if the value is a tensor, and otherwise a tensor type of which nothing is known."""
-        local_type = self.local_type
+        op = self.node._op  # This repeats `local_type`, as passes read little else so often.
+        local_type = op.value.type if type(op) is Constant else self.node._inferred().types[self.index]
         return local_type if type(local_type) is TensorType else UNKNOWN_TYPE
 
     @property
@@ -237,8 +238,7 @@ class Value(ArrayMethods):
     @property
     def users(self) -> list[Node]:
         """The distinct nodes of the same graph that take this value."""
-        distinct = dict.fromkeys(user for user, _ in self._uses)
-        return [user for user in distinct if type(user._op) is not Result]
+        return list({user: None for user, _ in self._uses if type(user._op) is not Result})
 
     @property
     def is_used(self) -> bool:
@@ -275,6 +275,9 @@ class Value(ArrayMethods):
         uses = self._uses
         if isinstance(uses, dict):
             uses.pop(use, None)
+        elif len(uses) == 1:
+            if uses[0] == use:
+                self._uses = ()
         elif use in uses:
             position = uses.index(use)
             self._uses = uses[:position] + uses[position + 1 :]

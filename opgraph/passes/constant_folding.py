@@ -28,11 +28,12 @@ from opgraph.graph import Graph, Node, Op, Value, constant
 from opgraph.graph.attributes import largest_integer_attribute
 from opgraph.graph.editing.rewriting import can_merge, substitute
 from opgraph.graph.execution.kernels import folding, run_kernel
+from opgraph.graph.graph import non_constant_nodes
 from opgraph.graph.inference.engine import Inference
 from opgraph.passes.canonicalize.checker_fixes import (
     apply_checker_fixes,
     copy_outputs_declared_without_length,
-    may_need_checker_fix,
+    nodes_that_may_need_a_fix,
 )
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
@@ -76,19 +77,21 @@ class FoldConstants(ScopedPass):
             if is_worth_copying and placeholder.node not in scope.pinned:
                 scope.replace(placeholder, constant(tensor))
 
-        nodes = [node for node in scope.graph.nodes if type(node.op) is not ops.Constant]
+        nodes = scope.graph.cached(non_constant_nodes)
+        may_need_fix = set(nodes_that_may_need_a_fix(scope.graph))
         # The results that inference knows are folded backward, so that a chain of shape arithmetic becomes one
         # constant and not one for each of its nodes.
         already_known = [node for node in nodes if _all_elements_known(scope.types.result_for(node).types)]
         for node in reversed(already_known):
-            self._fold_or_fix(scope, node, captured)
+            if node.graph is not None:
+                self._fold_or_fix(scope, node, captured)
 
         # Kernels are run forward, so that each result can feed the next node.
         for node in nodes:
             if node.graph is None:  # An earlier fold has removed it.
                 continue
             may_fold = _has_constant_operands(node, captured) or _all_elements_known(scope.types.result_for(node).types)
-            if may_fold or may_need_checker_fix(node):
+            if may_fold or node in may_need_fix:
                 self._fold_or_fix(scope, node, captured)
 
         # This last checker fix concerns constants that are outputs of the graph and also inputs of nodes.

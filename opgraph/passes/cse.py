@@ -4,16 +4,20 @@ Constants are merged first, so that nodes which read equal constants come to hav
 topological order then merges the nodes, and with them whole duplicated chains, as each merge makes the next visible.
 """
 
+import functools
 import hashlib
+import operator
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from opgraph.graph import Node, Value
 from opgraph.graph.editing.rewriting import can_merge, merge_constants, substitute
+from opgraph.graph.graph import non_constant_nodes, select_nodes
 from opgraph.graph.leaves import IN_ATTRIBUTE, Constant
+from opgraph.graph.op_table import OpClassCache
 from opgraph.passes.canonicalize.checker_fixes import is_declared_without_length
 from opgraph.passes.constant_folding import Deferred
 from opgraph.passes.randomness import is_deterministic
@@ -21,6 +25,11 @@ from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import ElementType, Tensor, TensorType
 
 _PREFIX_LENGTH = 64  # Tensors are compared by this many leading elements before they are hashed in full.
+_IS_CONSTANT = OpClassCache(lambda op_class: op_class is Constant)
+
+_TensorKey = Callable[[Tensor], Hashable]
+# The pass runs several times on a graph. This keeps the keys of each node's tensor, so that weights are read once.
+_keys_by_node = weakref.WeakKeyDictionary[Node, tuple[Tensor, dict[_TensorKey, Hashable]]]()
 
 
 class MergeDuplicates(ScopedPass):
@@ -34,48 +43,38 @@ class MergeDuplicates(ScopedPass):
         _merge_equal_constants(scope)
         first_nodes: dict[Hashable, Node] = {}
         first_values: dict[TensorType, Value] = {}
-        for node in scope.graph.nodes:
-            op = node.op
-            if type(op) is Constant or node.graph is None or op.subgraphs or not node.outputs:
-                continue
-            if not is_deterministic(node) or node in scope.pinned:
+        for node in scope.graph.cached(non_constant_nodes):
+            op, outputs = node.op, node.outputs
+            if node.graph is None or not op.deterministic or op.subgraphs or not outputs or node in scope.pinned:
                 continue
 
+            # The slower `is_deterministic` is asked last, as few nodes get that far. Twins have the same answer.
             inputs = tuple(sorted(node.inputs, key=id)) if op.is_commutative else node.inputs
-            earlier = first_nodes.setdefault((op, len(node.outputs), inputs), node)
-            if earlier is not node and earlier.graph is not None and all(map(can_merge, node.outputs, earlier.outputs)):
+            earlier = first_nodes.setdefault((op, len(outputs), inputs), node)
+            if earlier is not node and earlier.graph is not None and all(map(can_merge, outputs, earlier.outputs)):
                 # An output that the earlier node leaves unused may be one that its file does not ask it to compute.
-                if all(new.is_used or not old.is_used for old, new in zip(node.outputs, earlier.outputs)):
-                    substitute(node.outputs, earlier.outputs)
+                is_computed = all(new.is_used or not old.is_used for old, new in zip(outputs, earlier.outputs))
+                if is_computed and is_deterministic(node):
+                    substitute(outputs, earlier.outputs)
                     scope.changed = True
-            elif len(node.outputs) == 1 and node.outputs[0].tensor_type.is_exact:
+            elif len(outputs) == 1:
                 # An exact type lists every element, as a number or a formula, so equal types mean equal tensors.
-                value = node.outputs[0]
-                first = first_values.setdefault(value.tensor_type, value)
-                if can_merge(value, first) and first.node.graph is not None:
-                    scope.replace(value, first)
-
-
-class _Constant(NamedTuple):
-    """The output of a Constant node, and the tensor that it holds."""
-
-    value: Value
-    tensor: Tensor
+                output_type = scope.types.result_for(node).types[0]
+                has_elements = type(output_type) is TensorType and output_type.elements is not None
+                if has_elements and output_type.is_exact and is_deterministic(node):
+                    first = first_values.setdefault(output_type, outputs[0])
+                    if can_merge(outputs[0], first) and first.node.graph is not None:
+                        scope.replace(outputs[0], first)
 
 
 def _merge_equal_constants(scope: Scope) -> None:
     """Replace each constant by the first one in the graph that has the same contents."""
     # An output that is declared without its length must not gain users; `is_declared_without_length` says why.
     excluded = scope.pinned.union(value.node for value in scope.graph.outputs if is_declared_without_length(value))
-    constants = []
-    for node in scope.graph.nodes:
-        op = node.op
-        if type(op) is Constant and node not in excluded:
-            constants.append(_Constant(node.outputs[0], op.value))
+    values = [node.outputs[0] for node in select_nodes(scope.graph, _IS_CONSTANT) if node not in excluded]
 
     replacements = {}
-    for group in _groups_of_equal_constants(constants):
-        first, *duplicates = (constant.value for constant in group)
+    for first, *duplicates in _groups_of_equal_constants(values):
         for duplicate in duplicates:
             if not can_merge(duplicate, first):
                 continue
@@ -89,37 +88,53 @@ def _merge_equal_constants(scope: Scope) -> None:
     merge_constants(scope.graph, replacements)
 
 
-def _groups_of_equal_constants(constants: list[_Constant]) -> Iterator[list[_Constant]]:
+def _groups_of_equal_constants(constants: list[Value]) -> Iterator[list[Value]]:
     """Yield each group of two or more constants with equal contents.
 
     Weights are large, so the constants are told apart as cheaply as possible: first by type, then by their leading
     elements, and only then by a hash of all their data.
     """
-    for same_type in _group_by(constants, lambda tensor: tensor.type):
-        if same_type[0].tensor.type.is_constant:  # The type of a small tensor lists all its elements.
+    for same_type in _group_by(constants, operator.attrgetter("local_type")):
+        if same_type[0].tensor_type.is_constant:  # The type of a small tensor lists all its elements.
             yield same_type
             continue
-        for same_prefix in _group_by(same_type, _prefix):
+        for same_prefix in _group_by(same_type, functools.partial(_key_of_contents, _prefix)):
             first = same_prefix[0].tensor
+            assert first is not None
             if first.size <= _PREFIX_LENGTH or all(constant.tensor is first for constant in same_prefix):
                 yield same_prefix
             else:
-                yield from _group_by(same_prefix, _digest)
+                yield from _group_by(same_prefix, functools.partial(_key_of_contents, _digest))
 
 
-def _group_by(constants: Iterable[_Constant], key: Callable[[Tensor], Hashable]) -> list[list[_Constant]]:
-    """Group the constants by a key of their tensors, and drop the groups of one."""
+def _group_by(constants: Iterable[Value], key: Callable[[Value], Hashable]) -> list[list[Value]]:
+    """Group the constants by a key, and drop the groups of one."""
     groups = defaultdict(list)
     for constant in constants:
-        groups[key(constant.tensor)].append(constant)
+        groups[key(constant)].append(constant)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def _key_of_contents(make_key: _TensorKey, constant: Value) -> Hashable:
+    """Return a key of a constant's tensor, which is made only if no earlier run has made it."""
+    tensor = constant.tensor
+    assert tensor is not None
+    if isinstance(tensor.source, Deferred) and not tensor.is_loaded:
+        return id(tensor)  # Folding has put off computing this tensor, and comparing it would force that.
+    entry = _keys_by_node.get(constant.node)
+    if entry is None or entry[0] is not tensor:
+        entry = _keys_by_node[constant.node] = tensor, {}
+    _, keys = entry
+    if make_key not in keys:
+        keys[make_key] = make_key(tensor)
+    return keys[make_key]
 
 
 def _prefix(tensor: Tensor) -> Hashable:
     """Return a key of the tensor's leading elements."""
-    if not tensor.is_loaded and isinstance(tensor.source, Deferred):
-        return id(tensor)  # Folding has put off computing this tensor, and comparing it would force that.
-    data = next(tensor.read_chunks(_PREFIX_LENGTH), np.empty(0))
+    data = next(tensor.read_chunks(_PREFIX_LENGTH), None)
+    if data is None:
+        return None
     return tuple(data) if tensor.dtype is ElementType.STRING else data.tobytes()
 
 

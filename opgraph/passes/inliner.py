@@ -12,13 +12,16 @@ from opgraph.errors import FormatError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.clone import copy_nodes, inline_graph
 from opgraph.graph.editing.rewriting import propagate_metadata, substitute
-from opgraph.graph.graph import nodes_with_subgraphs
+from opgraph.graph.graph import nodes_with_subgraphs, select_nodes
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import MAX_NESTING
+from opgraph.graph.op_table import OpClassCache
 from opgraph.ops.foreign import Call
 from opgraph.passes.pinning import is_idle_loop
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types import TensorType
+
+_IS_CALL = OpClassCache(lambda op_class: issubclass(op_class, Call))
 
 
 class InlineFunctions(ScopedPass):
@@ -33,8 +36,11 @@ class InlineFunctions(ScopedPass):
     def __init__(self, *, only_foldable: bool = False) -> None:
         self.only_foldable = only_foldable
 
+    def _may_change(self, graph: Graph) -> bool:
+        return bool(_local_calls(graph))
+
     def _run(self, scope: Scope) -> None:
-        for node in scope.graph.nodes:
+        for node in select_nodes(scope.graph, _IS_CALL):
             op = node.op
             if not isinstance(op, Call) or not op.is_local or op.graphs:
                 continue
@@ -54,6 +60,9 @@ class TakeKnownBranches(ScopedPass):
     This is needed for more than size. Once folding has made the fault in a dead body visible, a runtime refuses to load
     the model, although the body would never run.
     """
+
+    def _may_change(self, graph: Graph) -> bool:
+        return bool(nodes_with_subgraphs(graph))
 
     def _run(self, scope: Scope) -> None:
         for node in nodes_with_subgraphs(scope.graph):
@@ -100,7 +109,7 @@ def _local_calls(graph: Graph) -> list[Node]:
     """Return the calls of local functions in the graph and all its subgraphs."""
     calls = []
     for subgraph in graph.walk():
-        calls += [node for node in subgraph.nodes if isinstance(node.op, Call) and node.op.is_local]
+        calls += [node for node in select_nodes(subgraph, _IS_CALL) if isinstance(node.op, Call) and node.op.is_local]
     return calls
 
 

@@ -17,14 +17,15 @@ Below, a node is *disputed* if inference has found that the runtimes and the spe
 *bodies* of a node are the inference results of the subgraphs or the function that it can run without error.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
-from opgraph.graph import Graph, Node, Value
+from opgraph.graph import Graph, Node, Op, Value
+from opgraph.graph.graph import nodes_with_subgraphs, non_constant_nodes, select_nodes
 from opgraph.graph.inference.engine import Inference
+from opgraph.graph.op_table import OpClassCache
 from opgraph.graph.traits import is_data_input
 from opgraph.graph.traversal import ancestors
 from opgraph.graph.window import PadType, RoundingType
@@ -97,34 +98,63 @@ def nodes_sharing_overwritten_memory(types: Inference, opset: int) -> set[Node]:
 
 
 def _overwrites_statistics(node: Node, types: Inference, opset: int) -> bool:
-    return isinstance(node.op, ops.BatchNormalization) and node.op.training_mode
+    return _is_training(node.op)
+
+
+def _is_training(op: Op) -> bool:
+    return isinstance(op, ops.BatchNormalization) and op.training_mode
 
 
 # Searching the graph.
 
 
-def _find_nodes(test: _NodeTest, types: Inference, opset: int) -> list[Node]:
-    """Return the nodes that pass a test, or that run a subgraph or a function in which some node does."""
+def _find_nodes(
+    test: _NodeTest, types: Inference, opset: int, searched: dict[Inference, list[Node]] | None = None
+) -> list[Node]:
+    """Return the nodes that pass a test, or that run a subgraph or a function in which some node does.
 
-    @functools.cache  # Equal calls of a function share one body, which is then searched once.
-    def search(types: Inference) -> list[Node]:
-        candidates = types.graph.cached(_non_constant_nodes if types.has_disputes else _suspect_nodes)
-        return [node for node in candidates if test(node, types, opset) or any(map(search, _bodies(node, types)))]
-
-    return search(types)
-
-
-def _non_constant_nodes(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if type(node.op) is not ops.Constant]
+    `searched` has the answer for each body so far. Equal calls of a function share one, which is then searched once.
+    """
+    searched = {} if searched is None else searched
+    if types not in searched:
+        found = []
+        for node in types.graph.cached(non_constant_nodes if types.has_disputes else _suspect_nodes):
+            op = node.op
+            bodies = _bodies(node, types) if op.subgraphs or isinstance(op, Call) else ()
+            if test(node, types, opset) or (bodies and any(_find_nodes(test, x, opset, searched) for x in bodies)):
+                found.append(node)
+        searched[types] = found
+    return searched[types]
 
 
 def _suspect_nodes(graph: Graph) -> list[Node]:
     """Return the few nodes that can be a reason for pinning in a model where no node is disputed."""
-    return [
-        node
-        for node in _non_constant_nodes(graph)
-        if node.op.name in _MISREAD_TESTS or node.subgraphs or isinstance(node.op, Call | ops.BatchNormalization)
-    ]
+    suspects = [node for node in select_nodes(graph, _MAY_BE_SUSPECT) if _is_suspect(node)]
+    return list(dict.fromkeys([*suspects, *nodes_with_subgraphs(graph)]))
+
+
+def _is_suspect(node: Node) -> bool:
+    op = node.op
+    if type(op) is ops.Slice:
+        return _may_have_negative_step(node)
+    return op.name in _MISREAD_TESTS or isinstance(op, Call) or _is_training(op)
+
+
+def _may_have_negative_step(node: Node) -> bool:
+    """Return False if a Slice has no steps, or constant ones of which none is negative."""
+    steps = node.input(4)
+    if steps is None:
+        return False
+    numbers = None if steps.tensor is None else steps.tensor.type.values
+    return numbers is None or min(numbers, default=0) < 0
+
+
+def _may_be_suspect(op_class: type[Op]) -> bool:
+    has_own_names = op_class.name is not Op.name  # Otherwise each op is named after its class.
+    return has_own_names or op_class.__name__ in _MISREAD_TESTS or issubclass(op_class, Call | ops.BatchNormalization)
+
+
+_MAY_BE_SUSPECT = OpClassCache(_may_be_suspect)
 
 
 def _with_descendants(roots: Iterable[Node], sorted_nodes: Iterable[Node]) -> list[Node]:

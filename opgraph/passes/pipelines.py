@@ -159,7 +159,7 @@ def _run_pipeline(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> Pa
     previous_metric = None
     with rewriting(graph):
         for number in range(1, _MAX_ROUNDS + 1):
-            this_round = [_run_naming_failures(pass_, graph) for pass_ in track(passes, f"Round {number}")]
+            this_round = _run_round(graph, track(passes, f"Round {number}"))
             runs += this_round
             if not any(run.changed for run in this_round):
                 break
@@ -172,6 +172,17 @@ def _run_pipeline(graph: Graph, passes: list[Pass], freeze_defaults: bool) -> Pa
                 break
             previous_metric = metric
     return PassReport(tuple(runs))
+
+
+def _run_round(graph: Graph, passes: Iterable[Pass]) -> list[PassRun]:
+    """Run the passes in turn. One that comes up twice is skipped if the graph is as it was when it first began."""
+    runs = []
+    revision_at_start: dict[Pass, int] = {}
+    for pass_ in passes:
+        if revision_at_start.get(pass_) != graph.revision:
+            revision_at_start[pass_] = graph.revision
+            runs.append(_run_naming_failures(pass_, graph))
+    return runs
 
 
 def _passes_of_a_round(passes: list[Pass]) -> list[Pass]:

@@ -8,7 +8,8 @@ Two kinds of node need care. A *pinned* node must stay as it is, because ONNX Ru
 rewrite (see `pinning`). A *disputed* node is one on whose result the runtimes and the spec disagree.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.facts import NO_FACTS, Facts
@@ -20,6 +21,9 @@ from opgraph.graph.inference.cache import rewriting, working_types
 from opgraph.graph.inference.engine import Inference
 from opgraph.passes.manager import Pass
 from opgraph.passes.pinning import nodes_hiding_sizes, nodes_sharing_overwritten_memory
+from opgraph.types import TensorType
+
+_T = TypeVar("_T")
 
 
 class Scope:
@@ -42,6 +46,7 @@ class Scope:
         self.types = types
         self.target = target
         self.changed = False
+        self._memo: dict[Hashable, Any] = {}
 
         # The rest of the model may rule out the sizes at which a subgraph runs. Inference does not know that, and
         # would report an error in a rewrite that rests on it, so the outer facts are dropped in that case.
@@ -58,9 +63,22 @@ class Scope:
         """Return whether the condition provably holds whenever the graph runs."""
         return self.facts.decide(condition) is True
 
+    def memoized(self, function: Callable[..., _T], *arguments: Hashable) -> _T:
+        """Return `function(scope, *arguments)`, computed once in this scope. The function must not look at any node.
+
+        The layers of a model have equal types, so a pass meets the same question about sizes many times.
+        """
+        key = (function, *arguments)
+        try:
+            return cast(_T, self._memo[key])
+        except KeyError:
+            pass
+        result = self._memo[key] = function(self, *arguments)
+        return result
+
     def is_near_a_dispute(self, node: Node) -> bool:
         """Return whether the node, or the producer of one of its inputs, is disputed."""
-        if self.types.result_for(node).is_disputed:
+        if self.types.result_for(node).is_disputed:  # This also infers the node, if that is still to do.
             return True
         if not self.types.has_disputes:
             return False
@@ -69,7 +87,10 @@ class Scope:
 
     def dims(self, value: Value) -> tuple[Dim, ...]:
         """Return a tensor's dims, simplified under the facts. Raise `UnknownRankError` if its rank is unknown."""
-        tensor_type = value.tensor_type
+        return self.dims_of(value.tensor_type)
+
+    def dims_of(self, tensor_type: TensorType) -> tuple[Dim, ...]:
+        """Do as `dims` for the type of a tensor."""
         if tensor_type.static_shape is not None:
             return tensor_type.dims
         return tuple(map(self.facts.simplify, tensor_type.dims))
@@ -78,9 +99,14 @@ class Scope:
         """Return whether two shapes are provably equal."""
         if len(a) != len(b):
             return False
+        unlike = []
         for x, y in zip(a, b):
             if x is y or x == y:  # Most equal dims have the same form, and need no proof.
                 continue
+            if type(x) is type(y) is Dim and x.value is not None and y.value is not None:
+                return False  # Two different numbers settle it, and save the proofs for the other axes.
+            unlike.append((x, y))
+        for x, y in unlike:
             if not self.proves(equal(self.facts.simplify(x), self.facts.simplify(y))):
                 return False
         return True
@@ -117,12 +143,16 @@ class ScopedPass(Pass):
         """Edit `scope.graph`, but not its subgraphs, which get calls of their own."""
         raise NotImplementedError
 
+    def _may_change(self, graph: Graph) -> bool:
+        """Return False if neither the graph nor its subgraphs have an op that the pass acts on."""
+        return True
+
     def run(self, graph: Graph) -> bool:
         check_graph(graph, "my_pass.run(GRAPH)")
         with rewriting(graph) as is_outermost:
             # Within a pipeline, which has opened the outermost block, the passes of a round share one inference.
             types = graph.infer() if is_outermost else working_types(graph)
-            return self._run_with_subgraphs(Scope(graph, types, graph.target, NO_FACTS))
+            return self._may_change(graph) and self._run_with_subgraphs(Scope(graph, types, graph.target, NO_FACTS))
 
     def _run_with_subgraphs(self, scope: Scope) -> bool:
         """Run on a graph and then on the graphs nested in it, and return whether any of them changed."""

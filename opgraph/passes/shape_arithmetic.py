@@ -10,7 +10,6 @@ The pass first plans an `_Edit` for each use of a size tensor, with new nodes th
 chains share nodes, and so do the new ones, so the plan is judged as a whole: it is applied if it saves nodes.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from opgraph.dims.atoms import Origin
 from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.dims.facts import Facts
 from opgraph.graph import Graph, Node, Op, Target, Value
+from opgraph.graph.graph import non_constant_nodes
 from opgraph.graph.traversal import detached_nodes
 from opgraph.ops.building.formulas import CannotBuildError, FormulaBuilder
 from opgraph.passes.fusion.runtime_patterns import is_position_embedding_length
@@ -47,34 +47,36 @@ class RebuildShapes(ScopedPass):
             return
         # Constants need no node at all, so they are always a gain. They get a plan of their own, which is applied even
         # if the full plan would be rejected.
-        if _apply_if_profitable(scope, _plan_edits(scope, size_tensors, constants_only=True)):
+        needed = _nodes_needed_for_data(scope.graph, size_tensors)
+        if _apply_if_profitable(scope, _plan_edits(scope, size_tensors, needed, constants_only=True)):
             size_tensors = _find_size_tensors(scope)
-        if size_tensors:
-            _apply_if_profitable(scope, _plan_edits(scope, size_tensors, constants_only=False))
+            if not size_tensors:
+                return
+            needed = _nodes_needed_for_data(scope.graph, size_tensors)
+        _apply_if_profitable(scope, _plan_edits(scope, size_tensors, needed, constants_only=False))
 
 
 def _find_size_tensors(scope: Scope) -> _SizeTensors:
     """Return the computed size tensors that may be rebuilt."""
-    formulas_of = functools.cache(functools.partial(_size_formulas, scope.facts))
     size_tensors = {}
-    for node in scope.graph.nodes:
-        if type(node.op) is ops.Constant or node in scope.pinned:
+    for node in scope.graph.cached(non_constant_nodes):
+        if node in scope.pinned:
             continue
         for value, value_type in zip(node.outputs, scope.types.result_for(node).types):
             if type(value_type) is not TensorType or not value_type.elements:
                 continue
-            formulas = formulas_of(value_type)
+            formulas = scope.memoized(_size_formulas, value_type)
             if formulas and not is_position_embedding_length(value):
                 size_tensors[value] = formulas
     return size_tensors
 
 
-def _size_formulas(facts: Facts, tensor_type: TensorType) -> tuple[Dim, ...] | None:
+def _size_formulas(scope: Scope, tensor_type: TensorType) -> tuple[Dim, ...] | None:
     """Return the elements of an int64 tensor if each is a formula of sizes alone, and otherwise None."""
     elements = tensor_type.elements
     if not elements or tensor_type.dtype is not ElementType.INT64 or any(element is None for element in elements):
         return None
-    formulas = tuple(facts.simplify(as_dim(element)) for element in elements)
+    formulas = tuple(scope.facts.simplify(as_dim(element)) for element in elements)
     for formula in formulas:
         # Such a symbol stands for an element of some tensor, which cannot be read from any shape.
         if any(symbol.origin is Origin.VALUE for symbol in formula.variables):
@@ -96,27 +98,32 @@ def _options(scope: Scope, node: Node, position: int, elements: tuple[Dim, ...])
     """Yield the options for the node's operand at `position`, starting with the `elements` that it has at present."""
     op, data = node.op, node.input(0)
     yield _Option(elements, op)
-    if data is None or not node.outputs or scope.types.result_for(node).is_disputed:
+    if data is None or not op.is_a((ops.Reshape, ops.Expand, ops.Slice)) or scope.types.result_for(node).is_disputed:
         return
-    if data.tensor_type.known_dims is None or node.outputs[0].tensor_type.known_dims is None:
+    data_type, output_type = data.tensor_type, node.outputs[0].tensor_type
+    if data_type.known_dims is None or output_type.known_dims is None:
         return
-    data_dims = scope.dims(data)
 
     if position == 1 and op.is_a(ops.Reshape):
-        for shape, reshape in reshape_targets(scope.facts, scope.target, data_dims, scope.dims(node.outputs[0])):
-            yield _Option(shape, reshape)
+        yield from scope.memoized(_reshape_options, data_type, output_type)
     elif position == 1 and op.is_a(ops.Expand):
+        data_dims = scope.dims_of(data_type)
         # Expand broadcasts, so a size that the data already has can be written as 1.
         aligned_dims = (None,) * (len(elements) - len(data_dims)) + data_dims[-len(elements) :]
         shape = tuple(ONE if size == dim else size for size, dim in zip(elements, aligned_dims))
         yield _Option(shape, op)
     elif position == 2 and op.is_a(ops.Slice) and (axes := _forward_slice_axes(node)):
         # Slice clamps its ends, so one that reaches the end of its axis can be any large number.
-        ends = list(elements[: len(axes)])
+        data_dims, ends = scope.dims_of(data_type), list(elements[: len(axes)])
         for index, end in enumerate(ends):
             if scope.proves(at_least(end, data_dims[axes[index]])):
                 ends[index] = _END_OF_AXIS
         yield _Option(tuple(ends), op)
+
+
+def _reshape_options(scope: Scope, data_type: TensorType, output_type: TensorType) -> list[_Option]:
+    targets = reshape_targets(scope.facts, scope.target, scope.dims_of(data_type), scope.dims_of(output_type))
+    return [_Option(shape, reshape) for shape, reshape in targets]
 
 
 def _forward_slice_axes(node: Node) -> Sequence[int] | None:
@@ -189,31 +196,35 @@ class _Edit(NamedTuple):
     op: Op | None = None
 
 
-def _plan_edits(scope: Scope, size_tensors: _SizeTensors, constants_only: bool) -> list[_Edit]:
-    """Return an edit for each use of a size tensor that can be rebuilt; with `constants_only`, as a constant."""
+def _plan_edits(scope: Scope, size_tensors: _SizeTensors, needed: list[Node], constants_only: bool) -> list[_Edit]:
+    """Return an edit for each use of a size tensor that can be rebuilt; with `constants_only`, as a constant.
+
+    Only the `needed` nodes are looked at, since reading a size must not keep alive a tensor that is there only for its
+    shape.
+    """
     graph = scope.graph
     builder = FormulaBuilder(scope.target, scope.facts)
     edits = []
+    offered_types = set()  # The builder would pass over a second tensor of one shape.
 
     # The builder reads sizes only from the tensors that it has been offered. Offering them in the graph's order
     # makes it choose the earliest, and never one that lies downstream of the node that needs the size.
     for value in graph.leaves:
         builder.offer(value, value.tensor_type.known_dims)
-    # Reading a size must not keep alive a tensor that is there only for its shape, so other nodes are passed over.
-    needed = _nodes_needed_for_data(graph, size_tensors)
-    for node in graph.nodes:
-        if node not in needed or not node.operands:
-            continue
-        for position, old in enumerate(node.operands):
-            if old not in size_tensors or node in scope.pinned:
+    users = {user for value in size_tensors for user in value.users} - scope.pinned
+    for node in needed:
+        for position, old in enumerate(node.operands if node in users else ()):
+            if old not in size_tensors:
                 continue
             cheapest = _build_cheapest(builder, old, _options(scope, node, position, size_tensors[old]), constants_only)
             if cheapest is not None:
                 new, op = cheapest
                 edits.append(_Edit(old, new, node, position, op))
         if not constants_only:
-            for value in node.outputs:
-                builder.offer(value, value.tensor_type.known_dims)
+            for value, value_type in zip(node.outputs, scope.types.result_for(node).types):
+                if type(value_type) is TensorType and value_type not in offered_types:
+                    offered_types.add(value_type)
+                    builder.offer(value, value_type.known_dims)
 
     new_outputs = set()
     for old in dict.fromkeys(graph.outputs):
@@ -229,22 +240,28 @@ def _plan_edits(scope: Scope, size_tensors: _SizeTensors, constants_only: bool) 
     return edits
 
 
-def _nodes_needed_for_data(graph: Graph, size_tensors: _SizeTensors) -> set[Node]:
-    """Return the nodes that the outputs would still need if all the size tensors came for free."""
-    needed = {value.node for value in graph.outputs if value not in size_tensors}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update([value.node for value in node.operands if value is not None and value not in size_tensors])
-    return needed
+def _nodes_needed_for_data(graph: Graph, size_tensors: _SizeTensors) -> list[Node]:
+    """Return, in order, the nodes with operands that the outputs would still need if the size tensors came for free."""
+    reached = {value.node for value in graph.outputs if value not in size_tensors}
+    needed = []
+    for node in reversed(graph.cached(non_constant_nodes)):
+        if node in reached and (operands := node.operands):
+            needed.append(node)
+            for value in operands:
+                if value is not None and value not in size_tensors:
+                    reached.add(value.node)
+    return needed[::-1]
 
 
 def _build_cheapest(
     builder: FormulaBuilder, old: Value, options: Iterable[_Option], constants_only: bool
 ) -> tuple[Value, Op] | None:
     """Build the cheapest option that can be built, in the shape of `old`. Return it with its op, or None."""
-    for elements, op in sorted(options, key=lambda option: builder.cost(option.elements)):
-        if constants_only and not all(element.is_static for element in elements):
-            return None  # Constants cost least, so none of the later options is one either.
+    if constants_only:  # All constants cost the same.
+        options = (option for option in options if all(element.is_static for element in option.elements))
+    else:
+        options = sorted(options, key=lambda option: builder.cost(option.elements))
+    for elements, op in options:
         try:
             return builder.tensor(elements, old.tensor_type.static_shape or ()), op
         except CannotBuildError:

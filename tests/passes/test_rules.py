@@ -122,6 +122,11 @@ CASES = {
     ],
     "chain_of_views": [
         Case("a = Unsqueeze(x, i0) y = Flatten<axis=2>(a)", "Reshape", "Unsqueeze(x, i0) -> Transpose(x)"),
+        Case(
+            "n = Shape<end=1>(x) s = Concat<axis=0>(n, i4, i2) y = Reshape(x, s)",
+            "Reshape",
+            "Reshape(x, s) -> Reshape(x, other)",
+        ),
     ],
     "two_slices": [Case("a = Slice(x, i1, i4, i2) y = Slice(a, i1, i2, i2)", "Slice", "i4, i2) -> i4, i2, i2)")],
     "slices_that_make_a_split": [

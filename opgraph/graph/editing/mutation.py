@@ -19,7 +19,7 @@ from opgraph.errors import GraphError
 from opgraph.graph.adoption import AdoptionPlan, counterpart, make_typed_placeholder
 from opgraph.graph.assumed import add_assumed, conditions_of_subgraph, inherited_conditions
 from opgraph.graph.editing import primitives
-from opgraph.graph.leaves import Identity, Parameter
+from opgraph.graph.leaves import Constant, Identity, Parameter, Sizes
 from opgraph.graph.node import Node, captured_by, raw_node
 from opgraph.graph.op import Op
 from opgraph.graph.size_inputs import SizeSources
@@ -123,6 +123,42 @@ def _insertion_index(plan: AdoptionPlan, at_least: int) -> int:
     return max(at_least, LEAF_INDEX, *(value.node._order_index for value in plan.anchors))
 
 
+def _nodes_to_adopt_as_they_are(graph: Graph, values: Sequence[Value], before: int) -> list[Node] | None:
+    """Return the detached nodes that compute some values, producers first, or None if it takes a plan to adopt them.
+
+    Most rewrites give a value that is in the graph already, a constant, or one new node on such values. If those of
+    the graph all have an order index below `before`, there is nothing to copy, materialize or move. Only a top-level
+    graph is sure to have nothing to capture either.
+    """
+    added: dict[Node, None] = {}
+    for value in values:
+        node = value.node
+        if node._owner is graph and node._order_index < before:
+            continue
+        if graph._parent_node is not None or graph._placeholders or not _is_plain_new_node(node):
+            return None
+        for operand in node._operands:
+            if operand is None:
+                continue
+            producer = operand.node
+            if operand._replacements:  # The node may have to follow a `Graph.replace`.
+                return None
+            if producer._owner is not graph or producer._order_index >= before:
+                if producer._operands or not _is_plain_new_node(producer):
+                    return None
+                added[producer] = None
+        added[node] = None
+    return list(added)
+
+
+def _is_plain_new_node(node: Node) -> bool:
+    """Return whether a node is detached, is no copy of another, and has an op whose adoption takes no further work."""
+    op = node._op
+    if node._owner is not None or node._call is not None or op.subgraphs or type(op) in (Parameter, Sizes):
+        return False
+    return len(node.outputs) == 1 and node.outputs[0]._clone_origin is None
+
+
 def rewire(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
     """Give a node of a graph another op and other inputs.
 
@@ -179,15 +215,20 @@ class Replacement:
         self._uses: list[list[tuple[Node, int]]] = []  # These are the uses to move, for each old value.
         self._new_outputs: dict[Value, Value] = {}  # This maps each replaced output of the graph to its successor.
 
-    def add_nodes(self) -> None:
-        """Bring the new values into the graph, ahead of their future users. `news` then holds its own values."""
+    def add_nodes(self, is_final: bool = False) -> None:
+        """Bring the new values into the graph, ahead of their future users. `news` then holds its own values.
+
+        `is_final` promises that the edit will not be rolled back.
+        """
         graph = self.graph
         if graph._may_have_cycle:
             graph._sorted_nodes()  # This repairs the order indices, or raises.
         old_index = self.olds[0].node._order_index
-        if all(new.node._owner is graph and new.node._order_index < old_index for new in self.news):
-            # As after most rewrites, the new values are in the graph and early enough already.
+        added = _nodes_to_adopt_as_they_are(graph, self.news, old_index)
+        if added is not None and (is_final or not added):
             self._uses = [list(old._uses) for old in self.olds]
+            if added:
+                self._add_as_they_are(added, old_index)
             return
         plan = plan_adoption(graph, self.news, self.undo_log, old_index)
         feeding_news = _ancestors_above(list(plan.anchors), old_index)
@@ -198,6 +239,14 @@ class Replacement:
         users = [user for uses in self._uses for user, _ in uses]
         old_indices = primitives.insert_in_order(graph, plan.added, _insertion_index(plan, old_index - 1), users)
         self.undo_log += [lambda: plan.undo(graph), lambda: primitives.set_order_indices(graph, old_indices)]
+
+    def _add_as_they_are(self, added: list[Node], old_index: int) -> None:
+        """Adopt nodes that need no `AdoptionPlan`, and place them just before the old node."""
+        graph = self.graph
+        primitives.adopt_nodes(graph, added)
+        self._added = added
+        users = [user for uses in self._uses for user, _ in uses]
+        primitives.insert_in_order(graph, added, max(old_index - 1, LEAF_INDEX), users)
 
     def redirect_uses(self) -> None:
         """Make the users of the old values use the new ones."""
@@ -249,12 +298,16 @@ class Replacement:
                     propagate_annotations(old, new)
                     if not new._name:
                         self._move_name(old, new)
-        added_producers = [new.node for new in self.news if new.node in self._added]
+        added_producers = [new.node for new in self.news if new.node in self._added] if self._added else []
         primitives.remove_unused(graph, [old_node, *added_producers])
-        primitives.generate_names(graph, [*self._added, old_node])
-        add_assumed(graph, self._assumed)
+        if self._added or old_node._owner is graph:
+            primitives.generate_names(graph, [*self._added, old_node])
+        if self._assumed:
+            add_assumed(graph, self._assumed)
         can_wait = []
         if keeps_types:
+            # To infer a new constant is only to queue its users, so that waits with them.
+            can_wait = [node for node in self._added if type(node._op) is Constant]
             for uses in self._uses:
                 for user, _ in uses:
                     if user._owner is graph and user is not graph._sink:

@@ -75,7 +75,8 @@ def register_op(graph: Graph, node: Node) -> None:
 
 def remove_node(graph: Graph, node: Node) -> None:
     """Remove a node that nothing uses. It keeps its operands, and can be adopted again."""
-    node._unlink()
+    if node._operands:
+        node._unlink()
     node._owner, node._order_index = None, REMOVED_INDEX
     node._replacement_counts = None  # If it is adopted again, its operands do not follow any `Graph.replace`.
     del graph._members[node]
@@ -83,7 +84,7 @@ def remove_node(graph: Graph, node: Node) -> None:
     for value in node.outputs:
         if graph._values_by_name is not None:
             graph._values_by_name.remove(value._name, value)
-        if graph._by_clone_origin.get(value._clone_origin) is value:
+        if value._clone_origin is not None and graph._by_clone_origin.get(value._clone_origin) is value:
             del graph._by_clone_origin[value._clone_origin]
     graph._touched.append(node)
 
@@ -95,7 +96,9 @@ def remove_unused(graph: Graph, nodes: Iterable[Node]) -> None:
         node = stack.pop()
         if node._owner is graph and node._order_index != LEAF_INDEX and not is_needed(node):
             remove_node(graph, node)
-            stack += [value.node for value in node._operands if value is not None]
+            for value in node._operands:
+                if value is not None and not value._uses:
+                    stack.append(value.node)
 
 
 def is_needed(node: Node) -> bool:
@@ -215,7 +218,8 @@ def publish(graph: Graph, can_wait: Sequence[Node] = ()) -> None:
     touched = dict.fromkeys(graph._touched)
     graph._touched = []
     outputs_changed = graph._sink in touched
-    for node in graph._sink, *can_wait:
+    touched.pop(graph._sink, None)
+    for node in can_wait:
         touched.pop(node, None)
     for inference in graph._inference_cache.watchers:
         if can_wait:
@@ -226,11 +230,15 @@ def publish(graph: Graph, can_wait: Sequence[Node] = ()) -> None:
             model_inference._invalidate_outputs()
     graph._nodes = None  # This is the cached result of `Graph.nodes`.
     bump_revision(graph)
+    if graph._parent_node is None:
+        graph._inference_cache.invalidate_detached_users()
+    else:
+        _publish_outward(graph)
 
-    # An edit inside a subgraph may change the types of its parent node, and so on outward.
-    is_pass_edit = graph._parent_node is not None and any(
-        enclosing._is_being_rewritten for enclosing in graph._self_and_enclosing()
-    )
+
+def _publish_outward(graph: Graph) -> None:
+    """Report an edit inside a subgraph, which may change the types of its parent node, and so on outward."""
+    is_pass_edit = any(enclosing._is_being_rewritten for enclosing in graph._self_and_enclosing())
     for enclosing in graph._self_and_enclosing():
         enclosing._inference_cache.invalidate_detached_users()
         parent_node = enclosing._parent_node
@@ -245,6 +253,6 @@ def publish(graph: Graph, can_wait: Sequence[Node] = ()) -> None:
 
 def bump_revision(graph: Graph) -> None:
     """Count an edit in a graph and those around it, and clear what `Graph.cached` holds for them."""
-    for enclosing in graph._self_and_enclosing():
+    for enclosing in (graph,) if graph._parent_node is None else graph._self_and_enclosing():
         enclosing._revision += 1
         enclosing._cached.clear()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.graph.editing import primitives
 from opgraph.graph.editing.mutation import Replacement, has_interface_name, rewire
+from opgraph.graph.leaves import Constant
 from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import Node
 from opgraph.graph.op import Op
@@ -40,7 +41,8 @@ def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
     new_roots = [value.node for value in news if value.node._owner is None and value.tensor is None]
     if not new_roots:
         return
-    new_nodes = ancestors(new_roots, lambda value: value.node._owner is None)
+    # Nodes without operands, such as constants, get nothing, so the search need not enter them.
+    new_nodes = ancestors(new_roots, lambda value: value.node._owner is None and bool(value.node._operands))
 
     # The name passes on only if the old node will be removed, since two nodes must not share it.
     old_root = olds[0]
@@ -51,7 +53,7 @@ def propagate_metadata(olds: Sequence[Node], news: Sequence[Value]) -> None:
     if not feeds_new_nodes and not has_other_uses and not new_roots[0].name:
         new_roots[0].name = old_root.name
 
-    heirs = [node for node in new_nodes if node._operands]  # Nodes without operands, such as constants, get nothing.
+    heirs = [node for node in new_nodes if node._operands]
     inherit_metadata(olds, heirs)
     sources_by_id = {}  # Sources need not be hashable.
     for node in olds:
@@ -82,13 +84,17 @@ def substitute(olds: Sequence[Value], news: Sequence[Value]) -> None:
     """Replace outputs of one node by equal values, and remove the nodes that are no longer needed."""
     replacement = Replacement(olds, news)
     graph = replacement.graph
-    replacement.add_nodes()
-    keeps_types = False
-    if graph._inference_cache.root().graph._is_being_rewritten:
-        # If the types stay the same, a running pass need not have the nodes downstream inferred again yet.
-        if graph._touched:
-            primitives.publish(graph)  # Inference must know of the new nodes before their types are read.
-        keeps_types = all(old.local_type == new.local_type for old, new in zip(olds, replacement.news))
+    replacement.add_nodes(is_final=True)
+    # If the types stay the same, a running pass need not have the nodes downstream inferred again yet.
+    keeps_types = graph._inference_cache.root().graph._is_being_rewritten
+    if keeps_types:
+        for old, new in zip(olds, replacement.news):
+            if graph._touched and type(new.node._op) is not Constant:
+                primitives.publish(graph)  # Inference must know of the new nodes before their types are read.
+            old_type, new_type = old.local_type, new.local_type
+            if old_type is not new_type and old_type != new_type:
+                keeps_types = False
+                break
     replacement.redirect_uses()
     replacement.finish(keeps_types)
 
@@ -113,7 +119,9 @@ def modify_in_place(node: Node, op: Op, inputs: Sequence[Value | None]) -> None:
 
 def remove_dead_nodes(graph: Graph) -> bool:
     """Remove the nodes that no output and no side effect needs, and return whether there were any."""
-    unused = [node for node in graph.nodes if not primitives.is_needed(node)]
+    # Nearly every node's first output is used, and testing that here spares a call for each.
+    suspects = [node for node in graph.nodes if not (node.outputs and node.outputs[0]._uses)]
+    unused = [node for node in suspects if not primitives.is_needed(node)]
     _remove_and_publish(graph, unused)
     return bool(unused)
 

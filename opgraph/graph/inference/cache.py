@@ -46,6 +46,8 @@ class InferenceCache:
         # Nodes that are in no graph, but whose types were inferred from this graph's. The namer numbers their symbols.
         self._detached_users: weakref.WeakSet[Node] | None = None
         self._detached_namer = Namer(mark="n")
+        # While passes run on a top-level graph, `model` has one answer. It is kept here, as they read many types.
+        self._model_in_rewrite: ModelInference | None = None
 
     # Finding a result.
 
@@ -76,6 +78,8 @@ class InferenceCache:
             model = None
         if model is None:
             model = self.models[trusts_hints] = ModelInference(self.graph, trusts_hints)
+        if self.graph._is_being_rewritten and self.graph._parent_node is None:
+            self._model_in_rewrite = model
         return model
 
     def current(self, model: ModelInference | None = None, even_if_failed: bool = False) -> Inference | None:
@@ -119,6 +123,8 @@ class InferenceCache:
 
     def node_result(self, node: Node) -> NodeResult:
         """Return what inference knows of a node. In a subgraph that has no result, its types are unknown."""
+        if self._model_in_rewrite is not None:
+            return self._model_in_rewrite.result_for(node)
         result = self.model() if self.graph._parent_node is None else self.current()
         if result is None:
             return NodeResult((UNKNOWN_TYPE,) * len(node.outputs), NO_FACTS)
@@ -281,6 +287,7 @@ def rewriting(graph: Graph) -> Iterator[bool]:
             yield True
     finally:
         root._is_being_rewritten = False
+        root._inference_cache._model_in_rewrite = None
         for result in root._inference_cache.watchers:
             result._flush_postponed()
         root._inference_cache.invalidate_detached_users()

@@ -172,7 +172,10 @@ class Inference:
 
     def result_for(self, node: Node) -> NodeResult:
         """Return all that is known of a node, or raise the error of that node or of one upstream."""
-        record = self._record(node)
+        # Passes ask this all the time, so a record that is up to date is read without a further call.
+        record = None if self._is_stale or self._queue else self._records.get(node)
+        if record is None:
+            record = self._record(node)
         if isinstance(record, Diagnostic):
             raise record.error()
         return record

@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.dims import Dim, equal
-from opgraph.graph import Node, Op, Value
-from opgraph.passes.rewrite.patterns import Const, Pattern
-from opgraph.passes.rewrite.rules import Match, rule
+from opgraph.graph import Node, Op, Value, constant
+from opgraph.passes.rewrite.patterns import Const, MadeBy, Pattern
+from opgraph.passes.rewrite.rules import Match, Rule, rule
+from opgraph.passes.scope import Scope
 from opgraph.passes.shape_arithmetic import reshape_targets
-from opgraph.types import SequenceType
+from opgraph.types import ElementType, SequenceType, Tensor, TensorType
 
 _MAX_CHAIN_LENGTH = 8  # One rewrite replaces at most this many views.
 _MAX_SIBLINGS = 64  # The users of a value with more uses than this are not searched for slices.
@@ -68,7 +69,17 @@ def _is_made_by_view(value: Value) -> bool:
     return axes_with_data == sorted(axes_with_data)
 
 
-@rule(Pattern(Op, "x", only=lambda cls: _is_reshape_class(cls) or cls.is_a(ops.Transpose)))
+def _may_be_view(op_class: type[Op]) -> bool:
+    return _is_reshape_class(op_class) or op_class.is_a(ops.Transpose)
+
+
+# There is something to gain only after another view, or else for a Reshape whose target is computed.
+_VIEW_OF_A_VIEW = Pattern(Op, MadeBy("x", _may_be_view), only=_may_be_view)
+_COMPUTED_RESHAPE = Pattern(
+    ops.Reshape, MadeBy("x", lambda cls: not _may_be_view(cls)), MadeBy("shape", lambda cls: cls is not ops.Constant)
+)
+
+
 def chain_of_views(match: Match) -> Value | None:
     """Reshape(Unsqueeze(Flatten(x))) -> Reshape(x), or one Squeeze or Unsqueeze, or x itself. Likewise for any views.
 
@@ -102,18 +113,36 @@ def chain_of_views(match: Match) -> Value | None:
 
 def _single_view(match: Match, x: Value) -> Value | None:
     """Return `x` in the shape of the matched output, by at most one node with constant arguments. Otherwise None."""
-    if x.tensor_type.known_dims is None or match.output.tensor_type.known_dims is None:
+    view = match._scope.memoized(_view_between, x.tensor_type, match.output.tensor_type)
+    if view is None:
         return None
-    input_dims, output_dims = match.dims(x), match.dims(match.output)
-    if match.same_dims(input_dims, output_dims):
+    if view.op is None:
         return x
+    # The node is right by construction, so its types can wait until it is in the graph.
+    return Node(view.op, [x, constant(view.argument)], lazy=True).outputs[0]
+
+
+class _View(NamedTuple):
+    """An op that changes a shape, and its axes or target. Both are None if the shape is right already."""
+
+    op: Op | None = None
+    argument: Tensor | None = None
+
+
+def _view_between(scope: Scope, input_type: TensorType, output_type: TensorType) -> _View | None:
+    """Return the view with constant arguments that turns the one shape into the other, or None if there is none."""
+    if input_type.known_dims is None or output_type.known_dims is None:
+        return None
+    input_dims, output_dims = scope.dims_of(input_type), scope.dims_of(output_type)
+    if scope.same_dims(input_dims, output_dims):
+        return _View()
     if added_axes := _inserted_unit_axes(input_dims, output_dims):
-        return ops.Unsqueeze()(x, added_axes)
+        return _View(ops.Unsqueeze(), Tensor(added_axes, ElementType.INT64))
     if removed_axes := _inserted_unit_axes(output_dims, input_dims):
-        return ops.Squeeze()(x, removed_axes)
-    for shape, reshape in reshape_targets(match.facts, match.target, input_dims, output_dims):
+        return _View(ops.Squeeze(), Tensor(removed_axes, ElementType.INT64))
+    for shape, reshape in reshape_targets(scope.facts, scope.target, input_dims, output_dims):
         if all(size.is_static for size in shape):
-            return reshape(x, shape)
+            return _View(reshape, Tensor([int(size) for size in shape], ElementType.INT64))
     return None
 
 
@@ -218,8 +247,9 @@ def two_slices(match: Match) -> Value | None:
 @rule(Pattern(ops.Slice, "x"))
 def slices_that_make_a_split(match: Match) -> Value | None:
     """x[0:2], x[2:5] -> Split(x, [2, 3]), if the slices cover an axis of static size without a gap or an overlap."""
-    x, own_slices = match["x"], _constant_slices(match.output)
-    if own_slices is None or len(own_slices) != 1 or x.use_count > _MAX_SIBLINGS:
+    x = match["x"]
+    own_slices = _constant_slices(match.output) if 1 < x.use_count <= _MAX_SIBLINGS else None
+    if own_slices is None or len(own_slices) != 1:
         return None
     (axis,) = own_slices
     size = x.tensor_type.dims[axis].value
@@ -284,7 +314,7 @@ def _replace_by_split(match: Match, axis: int, sizes: list[int], values_by_part:
     return own_part
 
 
-@rule(Pattern(ops.Concat, "first"))
+@rule(Pattern(ops.Concat, MadeBy("first", lambda cls: cls.is_a(ops.Split))))
 def concat_of_a_split(match: Match) -> Value | None:
     """Concat(*Split(x)) -> x, if the Concat takes all the parts, in order, along the axis on which they were split."""
     first = match["first"]
@@ -297,7 +327,8 @@ def concat_of_a_split(match: Match) -> Value | None:
 
 RULES = [
     two_transposes,
-    chain_of_views,
+    Rule(_VIEW_OF_A_VIEW, chain_of_views),
+    Rule(_COMPUTED_RESHAPE, chain_of_views),
     two_slices,
     slices_that_make_a_split,
     items_of_a_split,

@@ -10,20 +10,22 @@ from collections.abc import Callable
 import numpy as np
 
 from opgraph import ops
-from opgraph.graph import Node, Value, constant
+from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.editing.rewriting import modify_in_place
-from opgraph.graph.op_table import OpTable
+from opgraph.graph.graph import select_nodes
+from opgraph.graph.op_table import OpClassCache, OpTable
 from opgraph.ops.building.constants import int64_constant
 from opgraph.passes.scope import Scope
 from opgraph.types import ElementType
 from opgraph.types.value_types import inner_tensor_type
 
 _FIXES: OpTable[Callable[[Scope, Node], None]] = OpTable()
+_HAS_FIX = OpClassCache(lambda op_class: issubclass(op_class, _FIXES.op_classes))
 
 
-def may_need_checker_fix(node: Node) -> bool:
-    """Return whether there is a fix for the node's op. This is a quick test, which does not look at the inputs."""
-    return isinstance(node.op, _FIXES.op_classes)
+def nodes_that_may_need_a_fix(graph: Graph) -> list[Node]:
+    """Return the nodes for whose op there is a fix. This is a quick search, which does not look at their inputs."""
+    return select_nodes(graph, _HAS_FIX)
 
 
 def apply_checker_fixes(scope: Scope, node: Node) -> None:

@@ -8,8 +8,6 @@ the op's class, and `shared=True` lets an inner node have other users too. `matc
 `match.op` the outermost op. `uniform_value` gives the one number that fills a constant, or None.
 """
 
-from collections import Counter
-
 import numpy as np
 
 from opgraph import ops
@@ -213,19 +211,18 @@ def concat_of_empty_or_nested(match: Match) -> Value | None:
 
     An inner Concat is merged only if this is its one use, so that it goes away.
     """
-    use_counts = Counter(match.node.inputs)
+    op, inputs = match.op, match.node.inputs
     parts: list[Value] = []
-    for part in match.node.inputs:
-        is_nested = part.node.op == match.op and part.has_one_user and use_counts[part] == 1
-        if is_nested and len(part.node.inputs) < _MAX_MERGED_INPUTS:
+    for part in inputs:
+        if part.node.op == op and part.use_count == 1 and len(part.node.inputs) < _MAX_MERGED_INPUTS:
             parts += part.node.inputs
             continue
         dims = part.tensor_type.known_dims
-        if not dims or dims[match.op.axis] != 0:
+        if not dims or dims[op.axis] != 0:
             parts.append(part)
-    if not parts or tuple(parts) == match.node.inputs:
+    if not parts or tuple(parts) == inputs:
         return None
-    return match.op(*parts)
+    return op(*parts)
 
 
 @rule(Pattern((ops.RNN, ops.GRU, ops.LSTM), bind=("y",)))

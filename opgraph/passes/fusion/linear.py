@@ -16,7 +16,7 @@ from opgraph import ops
 from opgraph.graph import Op, Value, constant
 from opgraph.passes.canonicalize.chains import transpose_order
 from opgraph.passes.fusion.runtime_patterns import is_in_fusion_pattern
-from opgraph.passes.rewrite.patterns import Const, Maybe, Pattern
+from opgraph.passes.rewrite.patterns import Const, MadeBy, Maybe, Pattern, UserOf
 from opgraph.passes.rewrite.predicates import uniform_value
 from opgraph.passes.rewrite.rules import Match, rule
 from opgraph.types import Array, ElementType, Tensor
@@ -200,7 +200,7 @@ def matmul_plus_add(match: Match) -> Value | None:
     return ops.Gemm()(a, b, match["c"]) if are_matrices else None
 
 
-@rule(Pattern(ops.Gemm))
+@rule(UserOf(ops.Transpose, only=lambda cls: cls.is_a(ops.Gemm)))
 def transpose_into_gemm(match: Match) -> Value | None:
     """Gemm(Transpose(a), b) -> Gemm(a, b, trans_a=True), and likewise for b. A flag that is set already is cleared."""
     inputs = list(match.node.inputs)
@@ -215,7 +215,11 @@ def transpose_into_gemm(match: Match) -> Value | None:
 # Factors around a matrix product.
 
 
-@rule(Pattern((ops.Mul, ops.Div), "x", Const("c")))
+def _may_take_a_factor(op_class: type[Op]) -> bool:
+    return op_class.is_view or op_class.is_a((ops.Transpose, ops.Add, ops.Mul, ops.MatMul))
+
+
+@rule(Pattern((ops.Mul, ops.Div), MadeBy("x", _may_take_a_factor), Const("c")))
 def scalar_into_weights(match: Match) -> Value | None:
     """Reshape(a @ w + bias) * c -> Reshape(a @ (w * c) + bias * c), for a single number c. Likewise for Div.
 
@@ -223,10 +227,10 @@ def scalar_into_weights(match: Match) -> Value | None:
     there, whose own rounding is the greater. An exact result, such as `floor(x * c)`, must not change.
     """
     x = match["x"]
-    if x.dtype not in _WIDE_FLOATS or x.tensor is not None:
+    if x.dtype not in _WIDE_FLOATS or not _comes_from_matmul(x):
         return None
     number = _moderate_factor(match["c"])
-    if number is None or not _comes_from_matmul(x) or not match.keeps_shape(x):
+    if number is None or not match.keeps_shape(x):
         return None
     factor = float(match.op.compute(np.array(1.0), np.array(number)))  # This is c for Mul, and 1 / c for Div.
     return _scale_upstream(x, factor)

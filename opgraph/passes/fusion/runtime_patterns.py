@@ -12,11 +12,11 @@ from collections.abc import Iterator
 
 from opgraph import ops
 from opgraph.graph import Node, Op, Value
+from opgraph.passes.rewrite.index import PatternIndex
 from opgraph.passes.rewrite.patterns import (
     EMPTY_MATCH,
     AnyOf,
     Const,
-    OpClassCache,
     PartialMatch,
     Pattern,
     PatternLike,
@@ -107,9 +107,7 @@ _FUSION_PATTERNS: list[ValuePattern] = [
     _QUANTIZED_OP,
 ]
 # Matching starts at the last node of a pattern, which computes its result, and goes upstream.
-_PATTERNS_BY_LAST_OP = OpClassCache(
-    lambda op_class: [pattern for pattern in _FUSION_PATTERNS if pattern._can_start_at(op_class)]
-)
+_INDEX = PatternIndex(_FUSION_PATTERNS)
 # Of the ops in the patterns, these are the ones that the built-in rules would take away.
 _OPS_AT_RISK = (ops.Add, ops.Mul, ops.Div, ops.MatMul, ops.Unsqueeze)
 
@@ -120,7 +118,7 @@ def is_in_fusion_pattern(node: Node) -> bool:
         return False
     # The node may lie anywhere in a pattern, so each value shortly after it is tried as the pattern's result.
     for result in _values_downstream(node):
-        for pattern in _PATTERNS_BY_LAST_OP[type(result.node.op)]:
+        for _, pattern, _ in _INDEX.candidates(result.node):
             if not pattern._may_match(result):
                 continue
             matches = pattern._matches(result, use=None, partial=EMPTY_MATCH)
@@ -164,8 +162,9 @@ class FusionPreservingRewriter(BuiltinRewriter):
     def _accepts(self, rule: Rule, replacements: dict[Value, Value], structure: PartialMatch, match: Match) -> bool:
         if not super()._accepts(rule, replacements, structure, match):
             return False
+        new_values = set(replacements.values())
         for matched in structure.nodes:
-            survives = matched.node.outputs[0] in replacements.values()
+            survives = matched.node.outputs[0] in new_values
             if not survives and is_in_fusion_pattern(matched.node):
                 return False
         return True

@@ -13,15 +13,17 @@ A pattern may match in several ways, so each step takes one `PartialMatch` and r
    that "x" is already bound to. That gives one match.
 
 Building partial matches is slow, and nearly all attempts fail. So callers first ask `_may_match`, which looks only at
-the ops a few nodes upstream. The underscored methods are hidden from users, but shared within `opgraph.passes`.
+the ops a few nodes upstream, and `index.PatternIndex` remembers its answers for the nearest ones. The underscored
+methods are hidden from users, but shared within `opgraph.passes`.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -29,13 +31,13 @@ import numpy as np
 from opgraph.arguments import check_kind, wrong_kind_error
 from opgraph.errors import UsageError
 from opgraph.graph import Node, Op, Value
+from opgraph.graph.op_table import OpClassCache
 from opgraph.ops.pooling.ngraph import PoolNode
 from opgraph.ops.pooling.ngraph_adaptive import AdaptiveAvgPoolV8, AdaptiveMaxPoolV8
 from opgraph.passes.rewrite.normal_forms import normal_form
 from opgraph.passes.rewrite.predicates import attribute_tests, has_equivalent_op, may_be_uniform, uniform_value
-from opgraph.types import Array
+from opgraph.types import Array, ElementType
 
-_T = TypeVar("_T")
 # nGraph's pooling classes are node classes, which name their op in `op_class`. A pattern takes them as it does ops.
 _NodeWithOpClass: TypeAlias = PoolNode | AdaptiveAvgPoolV8 | AdaptiveMaxPoolV8
 _OpClass: TypeAlias = type[Op] | type[_NodeWithOpClass]
@@ -43,17 +45,6 @@ PatternLike: TypeAlias = "ValuePattern | str | complex | Sequence[object] | np.n
 Use: TypeAlias = tuple[Node, int]  # A node, and the position of a value among its inputs.
 
 _PRECHECK_DEPTH = 3  # `_may_match` looks this many nodes upstream. Where paths rejoin, each level doubles its time.
-
-
-class OpClassCache(dict[type[Op], _T]):
-    """A dict that computes its entry for an op class on the first lookup. Later lookups cost no Python call."""
-
-    def __init__(self, compute: Callable[[type[Op]], _T]) -> None:
-        self._compute = compute
-
-    def __missing__(self, op_class: type[Op]) -> _T:
-        self[op_class] = entry = self._compute(op_class)
-        return entry
 
 
 class MatchedNode(NamedTuple):
@@ -200,6 +191,29 @@ class Uniform(_Name):
         return value is not None and may_be_uniform(value)
 
 
+class MadeBy(ValuePattern):
+    """Matches a value whose op class passes a test, and binds it. Its node is not part of the match.
+
+    This is for a rule that looks at that node itself. The test spares it the calls in which it would find nothing.
+    """
+
+    def __init__(self, name: str, only: Callable[[type[Op]], bool]) -> None:
+        self._name = name
+        self._matches_class = OpClassCache(only)
+
+    def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
+        return partial.bind(self._name, value) if value is not None and self._may_match(value) else ()
+
+    def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
+        return value is not None and self._matches_class[type(value.node.op)]
+
+    def _own_names(self) -> Sequence[str]:
+        return [self._name]
+
+    def __repr__(self) -> str:
+        return f"MadeBy({self._name!r})"
+
+
 class _Absent(ValuePattern):
     """Matches an optional input that is left out."""
 
@@ -222,9 +236,10 @@ class _Literal(ValuePattern):
 
     def __init__(self, numbers: Array) -> None:
         self._numbers = numbers
+        self._rounded: dict[ElementType, Array] = {}  # The numbers, as a constant of each element type holds them.
 
     def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
-        if value is None or value.tensor_type.known_dims is None:
+        if value is None or not may_be_uniform(value) or value.tensor_type.known_dims is None:
             return ()
         if self._numbers.ndim:
             actual = value.constant if value.tensor_type.static_shape == self._numbers.shape else None
@@ -232,9 +247,13 @@ class _Literal(ValuePattern):
             actual = uniform_value(value) if _acts_as_a_scalar(value, use) else None
         if actual is None:
             return ()
-        with np.errstate(all="ignore"):
-            expected = self._numbers.astype(value.dtype.numpy) if value.dtype.is_float else self._numbers
-        return [partial] if np.all(expected == actual) or self._names_same_axes(value, use) else ()
+        dtype = value.dtype
+        if dtype not in self._rounded:
+            with np.errstate(all="ignore"):
+                self._rounded[dtype] = self._numbers.astype(dtype.numpy) if dtype.is_float else self._numbers
+        expected = self._rounded[dtype]
+        is_equal = np.all(expected == actual) if expected.ndim else expected == actual
+        return [partial] if is_equal or self._names_same_axes(value, use) else ()
 
     def _names_same_axes(self, value: Value, use: Use | None) -> bool:
         """Return whether the value is an input of axes, and these numbers name the same ones in another way."""
@@ -390,12 +409,14 @@ class Pattern(ValuePattern):
     def _may_match(self, value: Value | None, depth: int = _PRECHECK_DEPTH) -> bool:
         if value is None:
             return False
-        node = value.node
-        if self._matches_class[type(node.op)]:
-            inputs = node.inputs
-            if depth == 0 or self._inputs_may_match(inputs, depth - 1):
+        op = value.node.op
+        if self._matches_class[type(op)]:
+            if depth == 0:
                 return True
-            if node.op.is_commutative and self._inputs_may_match(inputs[::-1], depth - 1):
+            inputs = value.node.inputs
+            if self._inputs_may_match(inputs, depth - 1):
+                return True
+            if op.is_commutative and self._inputs_may_match(inputs[::-1], depth - 1):
                 return True
         return self._optional and self._inputs[0]._may_match(value, depth)
 
@@ -410,51 +431,57 @@ class Pattern(ValuePattern):
         if value is None:
             return ()
         node = value.node
+        op = node.op
         matches: list[PartialMatch] = []
-        is_candidate = value.index == (self._output or 0) and self._matches_class[type(node.op)]
-        if is_candidate and (not self._node_tests or all(test(node) for test in self._node_tests)):
-            matches = self._match_node(value, partial)
+        if value.index == (self._output or 0) and self._matches_class[type(op)]:
+            for test in self._node_tests:
+                if not test(node):
+                    break
+            else:
+                matches = self._match_node(value, op, partial)
         if self._optional:  # The matches without the node come last, so that the longer ones win.
             matches += self._inputs[0]._matches(value, use, partial)
         return matches
 
-    def _match_node(self, value: Value, partial: PartialMatch) -> list[PartialMatch]:
+    def _match_node(self, value: Value, op: Op, partial: PartialMatch) -> list[PartialMatch]:
         """Return the ways to match the outputs and inputs of the value's node, whose op has passed the tests."""
         node = value.node
         for matched in partial.nodes:
             if matched.pattern is self and matched.node is node:  # Another path from the root has been here already.
                 return [partial]
-        starts = self._bind_outputs(value, partial) if self._bind else [partial]
+        bindings = self._with_outputs_bound(value, partial.bindings) if self._bind else partial.bindings
+        if bindings is None:
+            return []
 
         inputs, mentioned_count = node.inputs, len(self._inputs)
-        may_swap = node.op.is_commutative and mentioned_count > 0 and inputs != inputs[::-1]
-        orders = (inputs, inputs[::-1]) if may_swap else (inputs,)
-        matches = []
-        for ordered_inputs in orders:
+        may_swap = op.is_commutative and mentioned_count > 0 and not all(map(operator.is_, inputs, inputs[::-1]))
+        matches: list[PartialMatch] = []
+        for ordered_inputs in (inputs, inputs[::-1]) if may_swap else (inputs,):
             if may_swap and not self._inputs_may_match(ordered_inputs, 0):
                 continue
             matched = MatchedNode(self, node, () if self._ends_in_ellipsis else ordered_inputs[mentioned_count:])
-            ways = [PartialMatch(start.bindings, (*start.nodes, matched)) for start in starts]
+            ways = [PartialMatch(bindings, (*partial.nodes, matched))]
             for index, pattern in enumerate(self._inputs):
                 operand = ordered_inputs[index] if index < len(ordered_inputs) else None
-                ways = [extended for way in ways for extended in pattern._matches(operand, (node, index), way)]
+                earlier_ways, ways = ways, []
+                for way in earlier_ways:
+                    ways += pattern._matches(operand, (node, index), way)
                 if not ways:
                     break
             matches += ways
         return matches
 
-    def _bind_outputs(self, value: Value, partial: PartialMatch) -> list[PartialMatch]:
-        """Return a list of the match with the names in `bind` bound, or an empty list if that is not possible."""
+    def _with_outputs_bound(self, value: Value, bindings: dict[str, Value]) -> dict[str, Value] | None:
+        """Return the bindings with the names in `bind` added, or None if that is not possible."""
         names = self._own_names()
         outputs = value.node.outputs if isinstance(self._bind, tuple) else [value]
         if len(outputs) < len(names):
-            return []
+            return None
+        extended = dict(bindings)
         for name, output in zip(names, outputs):
-            extended = partial.bind(name, output)
-            if not extended:
-                return []
-            (partial,) = extended
-        return [partial]
+            if name and extended.setdefault(name, output) is not output:
+                return None
+        return extended
 
     def __repr__(self) -> str:
         arguments = [repr(self._op) if isinstance(self._op, Op) else " | ".join(cls.__name__ for cls in self._classes)]

@@ -107,14 +107,21 @@ def uniform_value(value: Value | None) -> float | None:
     """
     if value is None:
         return None
-    fill_op = value.made_by(ops.ConstantOfShape)
-    if fill_op is not None:
-        return 0.0 if fill_op.value is None else fill_op.value.numpy().item()
     tensor = value.tensor
-    if tensor is None or not 0 < tensor.size <= _MAX_UNIFORM_SIZE or tensor.dtype is ElementType.STRING:
+    if tensor is None:
+        fill_op = value.made_by(ops.ConstantOfShape)
+        if fill_op is None:
+            return None
+        return 0.0 if fill_op.value is None else fill_op.value.numpy().item()
+    if not 0 < tensor.size <= _MAX_UNIFORM_SIZE or tensor.dtype is ElementType.STRING:
         return None
-    elements = tensor.type.values or tensor.numpy().ravel().tolist()  # The type may list them already.
+    elements = tensor.type.values  # The type of a small tensor lists them already.
+    if elements is None:
+        flat = tensor.numpy().ravel()
+        if repr(flat.item(0)) != repr(flat.item(-1)):  # This rules out most weights without converting them all.
+            return None
+        elements = flat.tolist()
     if len(elements) == 1:
         return elements[0]
     first_text = repr(elements[0])  # Comparing the text tells -0.0 from 0.0, and makes nan equal to nan.
-    return elements[0] if all(repr(element) == first_text for element in elements) else None
+    return elements[0] if all(map(first_text.__eq__, map(repr, elements))) else None

@@ -6,6 +6,7 @@ detached from the graph until then, so a rejected one leaves no trace. If the re
 are tried on that node at once. Any other match that an edit uncovers waits for the next run.
 """
 
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -13,13 +14,15 @@ from typing import NamedTuple
 
 from opgraph.arguments import check_kind, check_list
 from opgraph.errors import RewriteError
-from opgraph.graph import Node, Op, Value
+from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.rewriting import can_merge
+from opgraph.graph.graph import select_nodes
 from opgraph.graph.traversal import detached_nodes
 from opgraph.graph.value import as_operand, have_clashing_annotations
 from opgraph.ops import Identity
 from opgraph.passes.rewrite import checks
-from opgraph.passes.rewrite.patterns import OpClassCache, PartialMatch
+from opgraph.passes.rewrite.index import Candidate, PatternIndex
+from opgraph.passes.rewrite.patterns import PartialMatch, ValuePattern
 from opgraph.passes.rewrite.rules import Match, Replacement, Rule
 from opgraph.passes.scope import Scope, ScopedPass
 from opgraph.types.shape import UnknownRankError
@@ -67,7 +70,9 @@ class Rewriter(ScopedPass):
         check_kind(name, str, "name", "a str", "Rewriter([first_rule, second_rule], name='mine')")
         self._name = name
         self._verify = verify
-        self._rules_by_class = OpClassCache(self._rules_starting_at)
+        self._index = self._make_index(tuple(rule._roots[0] for rule in self._rules))
+        # Going backward meets the longer match before the one inside it.
+        self._goes_backward = any(rule._has_nested_matches() for rule in self._rules)
         # A rule that wraps its match in new nodes would match again for ever. This holds, by the id of each such rule,
         # the nodes that it has wrapped or added, on which it is not tried again.
         self._wrapped_nodes = defaultdict[int, weakref.WeakSet[Node]](weakref.WeakSet)
@@ -85,21 +90,22 @@ class Rewriter(ScopedPass):
     def __repr__(self) -> str:
         return f"<Rewriter {self._name}: {', '.join(rule.name for rule in self._rules)}>"
 
-    def _rules_starting_at(self, op_class: type[Op]) -> list[Rule]:
-        return [rule for rule in self._rules if rule._can_start_at(op_class)]
+    def _make_index(self, patterns: tuple[ValuePattern, ...]) -> PatternIndex:
+        return PatternIndex(patterns)
+
+    def _nodes_to_visit(self, graph: Graph) -> Sequence[Node]:
+        return graph.nodes
 
     def _run(self, scope: Scope) -> None:
-        nodes = scope.graph.nodes
-        if any(rule._has_nested_matches() for rule in self._rules):
-            nodes = nodes[::-1]  # Going backward meets the longer match before the one inside it.
-        for node in nodes:
-            if self._rules_by_class[type(node.op)]:
-                self._rewrite_repeatedly(node, scope)
+        nodes = self._nodes_to_visit(scope.graph)
+        for node in reversed(nodes) if self._goes_backward else nodes:
+            self._rewrite_repeatedly(node, scope)
 
     def _rewrite_repeatedly(self, node: Node, scope: Scope) -> None:
         """Rewrite a node, then the new node that takes its place, and so on while some rule applies."""
         for _ in range(_MAX_REWRITES_PER_NODE):
-            rewrite = self._find_rewrite(node, scope)
+            candidates = self._index.candidates(node) if node.outputs else ()
+            rewrite = self._find_rewrite(node, candidates, scope) if candidates else None
             if rewrite is None:
                 return
             *_, new_result = rewrite.replacements.values()
@@ -109,13 +115,14 @@ class Rewriter(ScopedPass):
                 return
             node = new_result.node
 
-    def _find_rewrite(self, node: Node, scope: Scope) -> _Rewrite | None:
+    def _find_rewrite(self, node: Node, candidates: Iterable[Candidate], scope: Scope) -> _Rewrite | None:
         """Return the first acceptable rewrite that has this node outermost, or None."""
-        if node.graph is not scope.graph or not node.outputs:
+        if node.graph is not scope.graph:
             return None
-        for rule in self._rules_by_class[type(node.op)]:
-            if not rule._roots[0]._may_match(node.outputs[0]):
+        for position, pattern, is_deep in candidates:
+            if is_deep and not pattern._may_match(node.outputs[0]):
                 continue
+            rule = self._rules[position]
             if self._wrapped_nodes and node in self._wrapped_nodes[id(rule)]:
                 continue
             for pattern_match, results in rule._matches(node):
@@ -147,6 +154,9 @@ class Rewriter(ScopedPass):
         return True
 
 
+_shared_index = functools.lru_cache(16)(PatternIndex)  # Each call of `simplify` makes rewriters for the same rules.
+
+
 class BuiltinRewriter(Rewriter):
     """The rewriter for the built-in rules. It skips the checks, which the tests apply to those rules instead.
 
@@ -164,6 +174,13 @@ class BuiltinRewriter(Rewriter):
         super().__init__(rules, name)
         self._only_fusing = only_fusing
 
+    def _make_index(self, patterns: tuple[ValuePattern, ...]) -> PatternIndex:
+        return _shared_index(patterns)
+
+    def _nodes_to_visit(self, graph: Graph) -> Sequence[Node]:
+        # A built-in rule never changes the op of a node, so those at which no rule can start are known beforehand.
+        return select_nodes(graph, self._index.by_root_class)
+
     def _accepts(self, rule: Rule, replacements: dict[Value, Value], pattern_match: PartialMatch, match: Match) -> bool:
         pinned = match._scope.pinned
         if self._only_fusing or not pinned:
@@ -180,27 +197,32 @@ def _pair_with_old_values(match: Match, returned: Replacement) -> dict[Value, Va
     if returned is None:
         return match._extra_replacements
     old_values = match._results
-    new_values: Sequence[object]
-    if isinstance(returned, Node):
-        new_values = returned.outputs[: len(old_values)]
-    elif isinstance(returned, list | tuple):
-        new_values = returned
-    else:
-        new_values = [returned]
-    new_values = [as_operand(new) for new in new_values]
-    if len(new_values) > len(old_values) or not all(new is None or isinstance(new, Value) for new in new_values):
-        expected = "a value" if len(old_values) == 1 else f"{len(old_values)} values"
-        raise RewriteError(f"it must return {expected} or None, found {returned!r}")
-
+    new_values = [returned] if type(returned) is Value else _as_new_values(returned, len(old_values))
     replacements = dict(match._extra_replacements)
     for old, new in reversed(list(zip(old_values, new_values))):
-        if not isinstance(new, Value) or new is old or not old.is_used or have_clashing_annotations(old, new):
+        if new is None or new is old or not old.is_used or have_clashing_annotations(old, new):
             continue
         # An Identity that is there to give an output its name would only be put back.
         if old.node.op.is_a(Identity) and not can_merge(old, new):
             continue
         replacements[old] = new
     return replacements
+
+
+def _as_new_values(returned: Replacement, count: int) -> Sequence[Value | None]:
+    """Return what a rule returned as a list. Raise `RewriteError` unless that has at most `count` values or Nones."""
+    items: Sequence[object]
+    if isinstance(returned, Node):
+        items = returned.outputs[:count]
+    elif isinstance(returned, list | tuple):
+        items = returned
+    else:
+        items = [returned]
+    new_values = [as_operand(item) for item in items]
+    if len(new_values) > count or not all(new is None or isinstance(new, Value) for new in new_values):
+        expected = "a value" if count == 1 else f"{count} values"
+        raise RewriteError(f"it must return {expected} or None, found {returned!r}")
+    return new_values
 
 
 def _wraps_the_match(added: Sequence[Node], old_values: Collection[Value], pattern_match: PartialMatch) -> bool:

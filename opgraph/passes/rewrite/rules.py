@@ -300,16 +300,17 @@ def _is_self_contained(pattern_match: PartialMatch, results: Sequence[Value]) ->
     if len(pattern_match.nodes) == 1 and len(pattern_match.nodes[0].node.outputs) == 1:
         return True
     inside = {matched.node for matched in pattern_match.nodes}
+    replaced, outermost = set(results), {value.node for value in results}
     for pattern, node, _ in pattern_match.nodes:
-        is_outermost = any(value.node is node for value in results)
-        if is_outermost:
+        if node in outermost:
             is_waived = len(node.outputs) == 1 or pattern._output is not None or isinstance(pattern._bind, tuple)
         else:
             is_waived = pattern._shared
         if is_waived:
             continue
         for value in node.outputs:
-            if value in results or not value.is_used:
+            # If an inner node has a single output with a single use, that is the use through which it was matched.
+            if value in replaced or value.use_count <= (1 if len(node.outputs) == 1 else 0):
                 continue
             # Comparing the counts first avoids listing the users of a value that has very many.
             max_uses_inside = sum(len(member.operands) for member in inside)
