@@ -60,8 +60,9 @@ class MergeDuplicates(ScopedPass):
             elif len(outputs) == 1:
                 # An exact type lists every element, as a number or a formula, so equal types mean equal tensors.
                 output_type = scope.types.result_for(node).types[0]
-                has_elements = type(output_type) is TensorType and output_type.elements is not None
-                if has_elements and output_type.is_exact and is_deterministic(node):
+                if type(output_type) is not TensorType or output_type.elements is None:
+                    continue
+                if output_type.is_exact and is_deterministic(node):
                     first = first_values.setdefault(output_type, outputs[0])
                     if can_merge(outputs[0], first) and first.node.graph is not None:
                         scope.replace(outputs[0], first)

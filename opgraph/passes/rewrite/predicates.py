@@ -120,7 +120,7 @@ def uniform_value(value: Value | None) -> float | None:
         flat = tensor.numpy().ravel()
         if repr(flat.item(0)) != repr(flat.item(-1)):  # This rules out most weights without converting them all.
             return None
-        elements = flat.tolist()
+        elements = tuple(flat.tolist())
     if len(elements) == 1:
         return elements[0]
     first_text = repr(elements[0])  # Comparing the text tells -0.0 from 0.0, and makes nan equal to nan.
