@@ -16,7 +16,7 @@ import opgraph as og
 from tests.support import assert_same, run_ort
 from tests.verifying import stop_verifying
 
-MAX_CALLS_PER_NODE = {"infer_shapes": 42, "simplify": 300}
+MAX_CALLS_PER_NODE = {"infer_shapes": 42, "simplify": 150}
 
 PACKAGE_FOLDER = str(Path(og.__file__).parent)
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>"}  # These are calls only before Python 3.12.
