@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias, final, overload
@@ -421,14 +421,13 @@ def inner_tensor_type(value_type: ValueType) -> TensorType:
     return value_type
 
 
-def dims_in(value_type: ValueType) -> Iterator[Dim]:
-    """Yield every size in the type: the dims of its tensors, and the length of a sequence."""
+def dims_in(value_type: ValueType) -> tuple[Dim, ...]:
+    """Return every size in the type: the dims of its tensors, and the length of a sequence."""
     if isinstance(value_type, TensorType):
-        yield from value_type.known_dims or ()
-    else:
-        if isinstance(value_type, SequenceType | MapSequenceType):
-            yield value_type.length
-        yield from dims_in(value_type.element)
+        return value_type.known_dims or ()
+    if isinstance(value_type, SequenceType | MapSequenceType):
+        return value_type.length, *dims_in(value_type.element)
+    return dims_in(value_type.element)
 
 
 @overload
