@@ -129,7 +129,7 @@ def _spatial_symbols(graph: Graph) -> Sequence[str]:
     """Return the symbols other than the batch, which is taken to be on axis 0, or all symbols if that leaves none."""
     batch_symbols: set[str] = set()
     for value in graph.required_inputs:
-        first_dim = next(dims_in(value.local_type), None)
+        first_dim = next(iter(dims_in(value.local_type)), None)
         if first_dim is not None:
             batch_symbols |= first_dim.symbols
     return [name for name in graph.symbols if name not in batch_symbols] or graph.symbols
