@@ -209,7 +209,7 @@ def _plan_edits(scope: Scope, size_tensors: _SizeTensors, needed: list[Node], co
 
     # The builder reads sizes only from the tensors that it has been offered. Offering them in the graph's order
     # makes it choose the earliest, and never one that lies downstream of the node that needs the size.
-    for value in graph.leaves:
+    for value in () if constants_only else graph.leaves:
         builder.offer(value, value.tensor_type.known_dims)
     users = {user for value in size_tensors for user in value.users} - scope.pinned
     for node in needed:

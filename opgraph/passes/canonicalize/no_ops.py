@@ -46,7 +46,8 @@ def same_shape(match: Match) -> Value | None:
     A view (Reshape, Flatten, Squeeze or Unsqueeze) keeps the order of the elements. The other three can change them
     only by changing the shape.
     """
-    return match["x"] if match.keeps_shape(match["x"]) else None
+    x = match["x"]
+    return x if match.keeps_shape(x) else None
 
 
 @rule(Pattern(ops.Dropout, "x", Maybe("ratio"), Maybe("training")))
@@ -214,7 +215,9 @@ def concat_of_empty_or_nested(match: Match) -> Value | None:
     op, inputs = match.op, match.node.inputs
     parts: list[Value] = []
     for part in inputs:
-        if part.node.op == op and part.use_count == 1 and len(part.node.inputs) < _MAX_MERGED_INPUTS:
+        inner_op = part.node.op
+        is_nested = type(inner_op) is type(op) and inner_op == op and part.use_count == 1
+        if is_nested and len(part.node.inputs) < _MAX_MERGED_INPUTS:
             parts += part.node.inputs
             continue
         dims = part.tensor_type.known_dims

@@ -377,6 +377,10 @@ class Pattern(ValuePattern):
         self._inputs = [_as_pattern(item) for item in (inputs[:-1] if self._ends_in_ellipsis else inputs)]
         # A bare name matches any value, so `_may_match` need only look at the other inputs.
         self._selective_inputs = [(index, item) for index, item in enumerate(self._inputs) if type(item) is not _Name]
+        # Most patterns start with bare names, and those are bound in one step.
+        first_selective = self._selective_inputs[0][0] if self._selective_inputs else len(self._inputs)
+        self._leading_names = [item._own_names()[0] for item in self._inputs[:first_selective]]
+        self._later_inputs = list(enumerate(self._inputs))[first_selective:]
 
         self._classes = _classes_of(op)
         self._matches_class = OpClassCache(self._test_class)
@@ -449,8 +453,9 @@ class Pattern(ValuePattern):
         for matched in partial.nodes:
             if matched.pattern is self and matched.node is node:  # Another path from the root has been here already.
                 return [partial]
-        bindings = self._with_outputs_bound(value, partial.bindings) if self._bind else partial.bindings
-        if bindings is None:
+        outputs = node.outputs if isinstance(self._bind, tuple) else [value]
+        start = _with_names_bound(partial.bindings, self._own_names(), outputs) if self._bind else partial.bindings
+        if start is None:
             return []
 
         inputs, mentioned_count = node.inputs, len(self._inputs)
@@ -459,9 +464,12 @@ class Pattern(ValuePattern):
         for ordered_inputs in (inputs, inputs[::-1]) if may_swap else (inputs,):
             if may_swap and not self._inputs_may_match(ordered_inputs, 0):
                 continue
+            bindings = _with_names_bound(start, self._leading_names, ordered_inputs) if self._leading_names else start
+            if bindings is None:
+                continue
             matched = MatchedNode(self, node, () if self._ends_in_ellipsis else ordered_inputs[mentioned_count:])
             ways = [PartialMatch(bindings, (*partial.nodes, matched))]
-            for index, pattern in enumerate(self._inputs):
+            for index, pattern in self._later_inputs:
                 operand = ordered_inputs[index] if index < len(ordered_inputs) else None
                 earlier_ways, ways = ways, []
                 for way in earlier_ways:
@@ -470,18 +478,6 @@ class Pattern(ValuePattern):
                     break
             matches += ways
         return matches
-
-    def _with_outputs_bound(self, value: Value, bindings: dict[str, Value]) -> dict[str, Value] | None:
-        """Return the bindings with the names in `bind` added, or None if that is not possible."""
-        names = self._own_names()
-        outputs = value.node.outputs if isinstance(self._bind, tuple) else [value]
-        if len(outputs) < len(names):
-            return None
-        extended = dict(bindings)
-        for name, output in zip(names, outputs):
-            if name and extended.setdefault(name, output) is not output:
-                return None
-        return extended
 
     def __repr__(self) -> str:
         arguments = [repr(self._op) if isinstance(self._op, Op) else " | ".join(cls.__name__ for cls in self._classes)]
@@ -494,6 +490,19 @@ class Pattern(ValuePattern):
         for name, setting in keywords.items():
             arguments.append(f"{name}={getattr(setting, '__name__', None) or repr(setting)}")
         return f"Pattern({', '.join(arguments)})"
+
+
+def _with_names_bound(
+    bindings: dict[str, Value], names: Sequence[str], values: Sequence[Value | None]
+) -> dict[str, Value] | None:
+    """Return the bindings with the names bound to the first values, or None if a value is missing or differs."""
+    if len(values) < len(names):
+        return None
+    extended = dict(bindings)
+    for name, value in zip(names, values):
+        if value is None or (name and extended.setdefault(name, value) is not value):
+            return None
+    return extended
 
 
 def _classes_of(op: Op | _OpClass | tuple[_OpClass, ...]) -> tuple[_OpClass, ...]:
