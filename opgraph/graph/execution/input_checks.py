@@ -15,7 +15,6 @@ from opgraph.graph.assumed import are_contradictory
 from opgraph.types import (
     Array,
     ElementType,
-    MapSequenceType,
     MapType,
     OptionalType,
     SequenceType,
@@ -47,7 +46,8 @@ class InputChecker:
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}
         self._first_input_with: dict[str, str] = {}  # For each symbol, the name of the input that gave its value.
-        self._deferred: list[tuple[str, Dim, int]] = []  # An error message, a dim that is no symbol, and its size.
+        # For each dim that is no symbol: the name, type and data of its input, then the dim and its size.
+        self._deferred: list[tuple[tuple[str, TensorType, Array], Dim, int]] = []
 
     def check_input(self, name: str, declared: ValueType, data: object) -> Datum:
         """Return the data for one input in the form that kernels take.
@@ -55,50 +55,55 @@ class InputChecker:
         Raises:
             EvaluationError: If it does not have the declared type, or gives a symbol another size than before.
         """
+        if isinstance(declared, TensorType):
+            return self._check_tensor(name, declared, data)
         if isinstance(declared, OptionalType):
             return None if data is None else self.check_input(name, declared.element, data)
         if isinstance(declared, MapType):
             return _to_map(name, declared, data)
-        if isinstance(declared, SequenceType | MapSequenceType):
-            if not isinstance(data, list | tuple):
-                items = "arrays" if isinstance(declared, SequenceType) else "dicts"
-                raise EvaluationError(f"input {name!r} must be a list of {items}, found {describe(data)}")
-            return [self.check_input(name, declared.element, item) for item in data]
+        if not isinstance(data, list | tuple):
+            items = "arrays" if isinstance(declared, SequenceType) else "dicts"
+            raise EvaluationError(f"input {name!r} must be a list of {items}, found {describe(data)}")
+        return [self.check_input(name, declared.element, item) for item in data]
+
+    def _check_tensor(self, name: str, declared: TensorType, data: object) -> Array:
         array = _to_array(name, declared, data)
-        if declared.known_dims is not None:
-            message = f"input {name!r} must have shape {declared.shape}, found {list(array.shape)}"
-            if array.ndim != len(declared.known_dims):
-                raise EvaluationError(message)
-            for dim, size in zip(declared.known_dims, array.shape):
-                self._check_dim(name, dim, size, message)
+        dims = declared.known_dims
+        if dims is not None:
+            if array.ndim != len(dims):
+                raise _shape_error(name, declared, array)
+            for dim, size in zip(dims, array.shape):
+                if dim.value != size:  # A static dim that matches needs no further check.
+                    self._check_dim(name, declared, array, dim, size)
         return array
 
-    def _check_dim(self, name: str, dim: Dim, size: int, message: str) -> None:
+    def _check_dim(self, name: str, declared: TensorType, array: Array, dim: Dim, size: int) -> None:
         """Check one axis of the input `name` against its bounds, and bind its symbol or put off its formula."""
         if not dim.lower <= size <= dim.upper:
             bounds = f": {dim} is from {dim.lower} to {dim.upper}" if dim.symbols else ""
-            raise EvaluationError(message + bounds)
+            raise _shape_error(name, declared, array, bounds)
         if dim.has_parity and prove(equal(dim, size)) is False:
-            raise EvaluationError(f"{message}: {dim} cannot be {size}, since a symbol is declared even or odd")
+            reason = f": {dim} cannot be {size}, since a symbol is declared even or odd"
+            raise _shape_error(name, declared, array, reason)
         symbol = dim.as_atom()
         if isinstance(symbol, Symbol) and dim.is_known:  # The dim is one named symbol, not a formula or a `?`.
             first_input = self._first_input_with.setdefault(symbol.name, name)
             earlier_size = self.sizes.setdefault(symbol.name, size)
             if earlier_size != size:
-                raise EvaluationError(f"{message}: {dim} is {earlier_size} in input {first_input!r}")
+                raise _shape_error(name, declared, array, f": {dim} is {earlier_size} in input {first_input!r}")
         else:
-            self._deferred.append((message, dim, size))
+            self._deferred.append(((name, declared, array), dim, size))
 
     def check_formulas(self) -> None:
         """Raise `EvaluationError` if a dim that is a formula, such as `2*N`, disagrees with the size of its axis."""
         first_size_of: dict[Dim, int] = {}
-        for message, dim, size in self._deferred:
+        for checked_input, dim, size in self._deferred:
             expected = dim.evaluate(self.sizes)
             if expected is None and dim.is_known:
                 # No input gives its symbols, but the formula must still have the same size wherever it stands.
                 expected = first_size_of.setdefault(dim, size)
             if expected not in (None, size):
-                raise EvaluationError(f"{message}: {dim} is {expected}")
+                raise _shape_error(*checked_input, f": {dim} is {expected}")
 
     def check_assumed(self, conditions: Sequence[Condition]) -> None:
         """Raise `EvaluationError` if the inputs break one of the conditions that their graph assumes."""
@@ -120,6 +125,10 @@ class InputChecker:
         if are_contradictory([substitute_by_name(part, known) for part in (*undecided, *equations)], symbols):
             found = ", ".join(f"{dim}={size}" for dim, size in formulas.items())
             raise EvaluationError(f"the model assumes {all_of(undecided)}, found {found}")
+
+
+def _shape_error(name: str, declared: TensorType, array: Array, reason: str = "") -> EvaluationError:
+    return EvaluationError(f"input {name!r} must have shape {declared.shape}, found {list(array.shape)}{reason}")
 
 
 def _to_array(name: str, declared: TensorType, data: object) -> Array:

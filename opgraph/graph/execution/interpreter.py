@@ -9,9 +9,8 @@ optional. A node's *operands* are its inputs, followed by the outer values that 
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -183,8 +182,11 @@ def evaluate(
         drop_after = graph.cached(last_uses)
     else:
         drop_after = _last_uses_among([node for node in graph.nodes if node in needed], requested.values())
-    with _using_input_sizes(sizes):
+    token = _input_sizes.set(sizes)  # Custom ops are checked against their inferred shapes at these sizes.
+    try:
         env = _GraphInterpreter(graph, input_data).run(nodes=drop_after, last_uses=drop_after)
+    finally:
+        _input_sizes.reset(token)
     return {name: _copy_if_shared(env[value], input_data) for name, value in requested.items()}
 
 
@@ -218,38 +220,30 @@ def _prepare_inputs(
         raise unknown_name_error("input", unknown_names.pop(), names)
     checker = InputChecker()
     data: list[Datum] = []
-    for value in graph.inputs:
+    for name, value in zip(names, graph.inputs):
         op = parameter_op(value)
-        if value.name in inputs:
-            data.append(checker.check_input(value.name, op.type, inputs[value.name]))
+        if name in inputs:
+            data.append(checker.check_input(name, op.type, inputs[name]))
         elif op.default is not None:
             data.append(op.default.numpy())
         elif isinstance(op.type, OptionalType) or (needed is not None and value.node not in needed):
             data.append(None)
         else:
-            raise EvaluationError(f"input {value.name!r} is missing; expected {op.type}")
+            raise EvaluationError(f"input {name!r} is missing; expected {op.type}")
     checker.check_formulas()  # A dim such as `2*N` can be checked only once all inputs have been seen.
     checker.check_assumed(graph.assumed)
     return data, checker.sizes
-
-
-@contextlib.contextmanager
-def _using_input_sizes(sizes: Mapping[str, int]) -> Iterator[None]:
-    """Set `_input_sizes` within this block, so that custom ops are checked against their inferred shapes."""
-    token = _input_sizes.set(sizes)
-    try:
-        yield
-    finally:
-        _input_sizes.reset(token)
 
 
 def _copy_if_shared(result: Datum, inputs: list[Datum]) -> Datum:
     """Copy an array that is a weight or a view of an input, so that the caller may write to it."""
     if not isinstance(result, np.ndarray):
         return result
-    is_read_only = not result.flags.writeable
-    if is_read_only or any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs):
+    if not result.flags.writeable:
         return result.copy()
+    for x in inputs:
+        if isinstance(x, np.ndarray) and np.may_share_memory(result, x):
+            return result.copy()
     return result
 
 
