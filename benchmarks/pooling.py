@@ -1,9 +1,13 @@
 """Times the pooling kernels against ONNX Runtime and OpenVINO's CPU plugin, on one thread and on all cores.
 
 "fast" is the kernels that numba compiles, and "numpy" those that are used without it. "copy" is the time to copy the
-input, as a yardstick for the speed of the memory.
+input, as a yardstick for the speed of the memory. A speed-up is the peer's time over ours.
+
+The tools take turns, and each keeps the least time of many short runs, so that a busy spell of the machine does not
+fall on one of them alone.
 """
 
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -11,8 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import opgraph as og
-from benchmarks.harness import best_time, geometric_mean, ort_session, print_table
+from benchmarks.harness import geometric_mean, ort_session, print_table, time_call
 from opgraph import ops
+
+ROUNDS = 10
+RUNS_PER_TURN = 5  # The first run of a turn finds the caches filled by another tool.
+SECONDS_PER_TURN = 0.03  # A slow tool's turn ends early, once it has taken this long.
 
 
 def make_pool(op_class, rank, kernel, stride, pad, **attributes):
@@ -26,7 +34,12 @@ WINDOWS = [
     ((8, 64, 112, 112), 3, 2, 1),
     ((4, 64, 224, 224), 2, 2, 0),
     ((8, 256, 28, 28), 3, 1, 1),
+    ((8, 192, 35, 35), 3, 1, 1),
+    ((4, 512, 20, 20), 5, 1, 2),
     ((8, 256, 20, 20), 13, 1, 6),
+    ((8, 832, 7, 7), 3, 1, 1),
+    ((8, 512, 14, 14), 2, 2, 0),
+    ((1, 64, 112, 112), 3, 2, 1),
     ((8, 128, 4000), 3, 2, 1),
     ((2, 32, 16, 56, 56), 3, 2, 1),
 ]
@@ -42,6 +55,23 @@ def cases():
     yield "adaptive avg (8, 256, 38, 38) to 7", (8, 256, 38, 38), ops.AdaptiveAvgPool(output_size=(7, 7))
     with_indices = make_pool(ops.MaxPool, 2, 3, 2, 1, with_indices=True)
     yield "max with indices (8, 64, 112, 112) k3 s2 p1", (8, 64, 112, 112), with_indices
+
+
+def least_times(runs):
+    """Call the functions in turns, and return the least milliseconds that each took, by name."""
+    least = dict.fromkeys(runs, math.inf)
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            select_kernels(name)
+            seconds = []
+            while len(seconds) < RUNS_PER_TURN and sum(seconds) < SECONDS_PER_TURN:
+                seconds.append(time_call(run))
+            least[name] = min(least[name], min(seconds) * 1e3)
+    return least
+
+
+def select_kernels(name):
+    os.environ["OPGRAPH_FAST"] = str(int(name == "fast"))
 
 
 def measure(shape, op, threads):
@@ -64,15 +94,13 @@ def measure(shape, op, threads):
         "fast": lambda: list(og.evaluate(graph, feed).values()),
         "numpy": lambda: list(og.evaluate(graph, feed).values()),
     }
-    times = {"copy": best_time(feed["x"].copy) * 1e3}
     expected = runs["ort"]()
     for name, run in runs.items():
-        os.environ["OPGRAPH_FAST"] = str(int(name == "fast"))
+        select_kernels(name)
         for actual_output, expected_output in zip(run(), expected, strict=True):
             np.testing.assert_allclose(actual_output, expected_output, 1e-4, 1e-5)
-        with threadpool_limits(threads):
-            times[name] = best_time(run) * 1e3
-    return times
+    with threadpool_limits(threads):
+        return least_times(runs | {"copy": feed["x"].copy})
 
 
 def main():
@@ -80,11 +108,13 @@ def main():
         rows = []
         for name, shape, op in cases():
             ms = measure(shape, op, threads)
-            ratios = ms["fast"] / min(ms["ort"], ms["openvino"]), ms["numpy"] / ms["ort"]
-            rows.append([name, ms["copy"], ms["ort"], ms["openvino"], ms["fast"], ms["numpy"], *ratios])
-        ratio_columns = list(zip(*rows))[-2:]
-        rows.append(["geometric mean", *[""] * 5, *map(geometric_mean, ratio_columns)])
-        headers = ["case", "copy", "ONNX Runtime", "OpenVINO", "fast", "numpy", "fast / best", "numpy / ONNX Runtime"]
+            speed_ups = min(ms["ort"], ms["openvino"]) / ms["fast"], ms["ort"] / ms["numpy"]
+            rows.append([name, ms["copy"], ms["ort"], ms["openvino"], ms["fast"], ms["numpy"], *speed_ups])
+        speed_up_columns = list(zip(*rows))[-2:]
+        for title, summarize in ("geometric mean", geometric_mean), ("worst case", min):
+            rows.append([title, *[""] * 5, *map(summarize, speed_up_columns)])
+        headers = ["case", "copy", "ONNX Runtime", "OpenVINO", "fast", "numpy"]
+        headers += ["speed-up of fast over the faster peer", "speed-up of numpy over ONNX Runtime"]
         print_table(f"Pooling on {threads} {'thread' if threads == 1 else 'threads'}, ms", headers, rows)
     del os.environ["OPGRAPH_FAST"], os.environ["OPGRAPH_NUM_THREADS"]
 
