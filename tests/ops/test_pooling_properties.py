@@ -157,6 +157,75 @@ def test_large_inputs_give_the_same_on_threads(monkeypatch):
         assert_same(*results)
 
 
+def many_planes(rng, sizes, elements):
+    """Return an input with enough planes to fill SIMD vectors, and usually some left over."""
+    shape = (1, rng.choice([9, 16, 19, 35]), *sizes)
+    return np.random.default_rng(rng.randrange(1000)).choice(np.array(elements, rng.choice("fd")), shape)
+
+
+def with_numpy_and_numba(op, x, monkeypatch):
+    results = []
+    for fast in "01":
+        monkeypatch.setenv("OPGRAPH_FAST", fast)
+        with np.errstate(all="ignore"):
+            results.append(op.compute(x))
+    assert x.flags.writeable and results[0].dtype == results[1].dtype
+    return results
+
+
+def test_blocks_of_planes_give_the_same_as_numpy(monkeypatch):
+    """The sums of small integers are exact in any order, so the results must be equal."""
+    rng = random.Random(2)
+    for _ in range(150):
+        rank = rng.choice([1, 2, 2, 3])
+        sizes = rng.choices(range(1, [150, 40, 12][rank - 1]), k=rank)
+        x = many_planes(rng, sizes, [*range(-99, 100), np.nan, np.inf, -np.inf])
+        window = {
+            "kernel": rng.choices([1, 2, 3, 4, 5, 8, 13], k=rank),
+            "strides": rng.choices([1, 1, 2, 3, 7], k=rank),
+            "dilations": rng.choices([1, 1, 1, 3], k=rank),
+            "pads": rng.choices([0, 1, 2, 6], k=2 * rank),
+            "ceil_mode": rng.random() < 0.5,
+        }
+        bins = rng.choices([1, 1, 2, 7, 20], k=rank)
+        poolings = [ops.AdaptiveMaxPool(output_size=bins), ops.AdaptiveAvgPool(output_size=bins)]
+        if min(ops.MaxPool(**window).window.counts(sizes)) > 0:
+            poolings += ops.MaxPool(**window), ops.AvgPool(**window, exclude_pad=rng.random() < 0.5)
+        for op in poolings:
+            np.testing.assert_array_equal(*with_numpy_and_numba(op, x, monkeypatch), str(op))
+
+
+def test_the_sign_of_a_zero_does_not_depend_on_the_number_of_planes(monkeypatch):
+    monkeypatch.setenv("OPGRAPH_FAST", "1")
+    x = many_planes(random.Random(3), [6, 11, 13], [-1.0, 0.0, *[-0.0] * 9])
+    for op_class, kernel, stride in itertools.product([ops.MaxPool, ops.AvgPool], [2, 3, 6], [1, 2]):
+        op = op_class(kernel=[kernel] * 3, strides=[stride] * 3, pads=[1] * 6)
+        assert op.compute(x)[:, :1].tobytes() == op.compute(x[:, :1]).tobytes()
+
+
+def test_a_maximum_of_a_whole_plane_has_the_same_zero_as_with_numpy(monkeypatch):
+    x = many_planes(random.Random(4), [7, 7], [-1.0, 0.0, -0.0])
+    expected, actual = with_numpy_and_numba(ops.GlobalMaxPool(), x, monkeypatch)
+    assert actual.tobytes() == expected.tobytes()
+    one_window, two_windows = (ops.MaxPool(kernel=[7, 7], pads=[0, 0, 0, pad]).compute(x) for pad in (0, 1))
+    assert one_window.tobytes() == two_windows[..., :1].tobytes()
+
+
+@pytest.mark.parametrize("size", [1, 7, 16, 49, 196, 1024, 1025, 5000])
+def test_global_poolings_give_the_same_as_numpy(size, monkeypatch):
+    x = many_planes(random.Random(size), [size], range(-99, 0))
+    x[0, 1, 0], x[0, 3, -1], x[0, 5, size // 2], x[0, 7] = np.nan, np.inf, np.nan, -np.inf
+    for op in ops.GlobalMaxPool(), ops.GlobalAveragePool():
+        np.testing.assert_array_equal(*with_numpy_and_numba(op, x, monkeypatch))
+
+
+def test_the_mean_of_a_huge_plane_is_accurate(monkeypatch):
+    monkeypatch.setenv("OPGRAPH_FAST", "1")
+    x = np.full((1, 1, 1500, 1500), 0.1, "f")
+    for op in ops.GlobalAveragePool(), ops.AdaptiveAvgPool(output_size=[1, 1]):
+        np.testing.assert_allclose(op.compute(x), 0.1, 1e-6)
+
+
 def test_sparse_pooling_never_densifies():
     flat_sites = np.random.default_rng(0).choice(2000**3, 20_000, replace=False)
     sites = np.array(np.unravel_index(flat_sites, [2000] * 3))
@@ -187,6 +256,14 @@ def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
     monkeypatch.delenv("OPGRAPH_FAST")
     small, large = np.zeros((1, 64, 112, 112), "f"), np.zeros((8, 64, 112, 112), "f")
     assert [numba_dispatch.should_use_numba(x, []) for x in [small, large] * 10] == [False, True] * 10
+
+
+def test_overlapping_windows_go_to_numba_at_a_smaller_size(monkeypatch):
+    monkeypatch.delenv("OPGRAPH_FAST")
+    x = np.zeros((4, 512, 20, 20), "f")
+    for stride, expected in (1, True), (5, False):
+        axes = ops.Window(kernel=[5, 5], strides=[stride] * 2).axes(x.shape[2:])
+        assert numba_dispatch.should_use_numba(x, axes) is expected
 
 
 def test_a_terminal_is_told_of_a_compilation(monkeypatch, capsys):

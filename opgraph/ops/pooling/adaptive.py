@@ -17,7 +17,6 @@ from opgraph.errors import CallError, InvalidAttributeError, MissingAttributeErr
 from opgraph.graph import Context, Link, Op, Value, constant
 from opgraph.graph.axes import identity_links
 from opgraph.graph.node import as_value
-from opgraph.graph.window import Taps
 from opgraph.ops.building.constants import spatial_axes
 from opgraph.ops.building.helpers import size_of
 from opgraph.ops.common.arrays import cast_like, is_above_lowest, widen_floats
@@ -28,6 +27,7 @@ from opgraph.ops.elementwise.arithmetic import Pow
 from opgraph.ops.elementwise.unary import Abs
 from opgraph.ops.numerical.reductions import ReduceMax, ReduceMean, ReduceSum
 from opgraph.ops.pooling import kernels
+from opgraph.ops.pooling.axes import Axes, Bins
 from opgraph.ops.pooling.output_size import is_vector, known_dims_of, parse_output_size, size_vector
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
@@ -87,7 +87,7 @@ class GlobalMaxPool(_GlobalPool):
     """Takes the greatest element of each channel. The spatial axes stay, with size 1."""
 
     def _reduce(self, planes: Array) -> Array:
-        return planes.max(1)
+        return kernels.max_rows(planes)
 
     def decompose(self, x: Value) -> Value:
         return ReduceMax()(x, spatial_axes(x))
@@ -196,16 +196,10 @@ class AdaptivePool(Op):
         op.validate()
         return op.output_sizes(sizes)
 
-    def _bins(self, x: Array, output_size: Array | None) -> list[Taps]:
-        """Return the start and the length of every bin, for each spatial axis."""
+    def _bins(self, x: Array, output_size: Array | None) -> Axes:
+        """Return the bins of each spatial axis."""
         bin_counts = self._fixed_bin_counts(x.shape[2:]) if output_size is None else output_size.tolist()
-        bins = []
-        for size, bin_count in zip(x.shape[2:], bin_counts, strict=True):
-            scaled_edges = np.arange(bin_count + 1) * size  # These are `bin_count` times the true, fractional edges.
-            starts = scaled_edges[:-1] // bin_count
-            ends = -(-scaled_edges[1:] // bin_count)  # This rounds up.
-            bins.append(Taps(starts, ends - starts))
-        return bins
+        return tuple(Bins(size, bin_count) for size, bin_count in zip(x.shape[2:], bin_counts, strict=True))
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         """Say that samples and channels are pooled one by one. The spatial axes count as read whole."""
@@ -247,9 +241,9 @@ def _has_no_bins(output_size: Array | None) -> bool:
     return output_size is not None and not output_size.all()
 
 
-def _empty_result(x: Array, bins: Sequence[Taps]) -> Array:
+def _empty_result(x: Array, bins: Axes) -> Array:
     """Return the result of a pooling that has no bins along some axis."""
-    return np.empty([*x.shape[:2], *(len(axis.starts) for axis in bins)], x.dtype)
+    return np.empty([*x.shape[:2], *(axis.outputs for axis in bins)], x.dtype)
 
 
 class AdaptiveAvgPool(AdaptivePool):

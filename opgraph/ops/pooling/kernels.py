@@ -2,8 +2,8 @@
 
 The input is `[batch, channels, *spatial]`, and a *plane* is one channel of one sample. A *tap* is one position of the
 window. Each spatial axis is described in one of two ways. A `WindowAxis` is a sliding window in plain numbers: `size`
-inputs, `outputs` windows, and the pads `before` and `after`. `Taps` lists the first input and the number of inputs of
-each window, and so can describe the irregular bins of an adaptive pooling too.
+inputs, `outputs` windows, and the pads `before` and `after`. `Bins` stands for the irregular bins of an adaptive
+pooling.
 
 Maxima and sums are separable, so the kernels reduce one axis at a time: a 3x3 window takes 3 + 3 passes rather than 9.
 A pass handles one tap for all outputs at once. With a kernel of 2 and a stride of 2, for example, an axis is reduced by
@@ -11,16 +11,15 @@ A pass handles one tap for all outputs at once. With a kernel of 2 and a stride 
 planes are processed a few at a time, so that the work stays in the cache.
 """
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from opgraph.graph.window import Taps, WindowAxis
-from opgraph.ops.common.arrays import align_to_axis, cast_like, finite_range, full_range, widen_floats
+from opgraph.graph.window import WindowAxis
+from opgraph.ops.common.arrays import cast_like, finite_range, full_range, widen_floats
 from opgraph.ops.pooling import numba_dispatch
-from opgraph.ops.pooling.numba_dispatch import Axes
+from opgraph.ops.pooling.axes import Axes, Bins, empty_windows, mean_divisors
 from opgraph.types import Array, ElementType
 
 _Read = tuple[slice | Array, slice | Array]
@@ -34,14 +33,13 @@ _INTEGER_KINDS = "biu"  # These are numpy's codes for bools, signed integers and
 
 def max_pool(x: Array, axes: Axes) -> Array:
     """Return the greatest element of each window, or the lowest finite number for a window that holds only pads."""
-    taps, data = _to_taps(axes), widen_floats(x)
+    data = widen_floats(x)
     if numba_dispatch.should_use_numba(data, axes):
         result = numba_dispatch.max_windows(data, axes)
     else:
         lowest, _ = full_range(x.dtype)  # For floats, this is -inf.
         result = _reduce_windows(data, axes, np.maximum, identity=lowest)
-    lowest_finite, _ = finite_range(x.dtype)
-    return _fill_empty_windows(cast_like(result, x), taps, lowest_finite)
+    return _fill_empty_windows(cast_like(result, x), axes)
 
 
 def max_pool_with_indices(
@@ -58,20 +56,19 @@ def max_pool_with_indices(
         index_axis: An index counts through the input flattened from this axis on.
         column_major: Whether an index takes the spatial axes in reverse order.
     """
-    taps, data = _to_taps(axes), widen_floats(x)
-    output_sizes = [len(axis.starts) for axis in taps]
+    data = widen_floats(x)
+    output_sizes = [axis.outputs for axis in axes]
     if numba_dispatch.should_use_numba(data, axes):
         values, positions = numba_dispatch.argmax_windows(data, axes)
     else:
         values, positions = _argmax_windows(data, axes, output_sizes)
     output_shape = (*x.shape[:2], *output_sizes)
     indices = _positions_to_indices(positions.reshape(output_shape), x.shape, index_axis, column_major)
-    lowest_finite, _ = finite_range(x.dtype)
-    values = _fill_empty_windows(cast_like(values.reshape(output_shape), x), taps, lowest_finite)
-    return values, _fill_empty_windows(indices.astype(index_dtype.numpy, copy=False), taps, 0)
+    values = _fill_empty_windows(cast_like(values.reshape(output_shape), x), axes)
+    return values, _fill_empty_windows(indices.astype(index_dtype.numpy, copy=False), axes, 0)
 
 
-def average_pool(x: Array, axes: Axes, counted_axes: Sequence[WindowAxis] | None = None) -> Array:
+def average_pool(x: Array, axes: Axes, counted_axes: Axes | None = None) -> Array:
     """Return the mean of each window. For integers it is rounded to the nearest, with halves going to the even one.
 
     Args:
@@ -83,10 +80,8 @@ def average_pool(x: Array, axes: Axes, counted_axes: Sequence[WindowAxis] | None
     counts_pads = counted_axes is not None
     is_integer = x.dtype.kind in _INTEGER_KINDS
     data = x.astype(np.float64) if is_integer else widen_floats(x)
-    divisors = _window_sizes(_to_taps(counted_axes or axes, with_pads=counts_pads))
-    if counts_pads or is_integer:
-        divisors = np.maximum(divisors, 1)  # The mean of an empty window is then 0. Otherwise it is 0/0, or NaN.
-    means = _sum_windows(data, axes, divisors.astype(data.dtype))
+    least_divisor = 1 if counts_pads or is_integer else 0  # The mean of an empty window is then 0, or else 0/0, or NaN.
+    means = _sum_windows(data, axes, mean_divisors(counted_axes or axes, counts_pads, least_divisor, data.dtype))
     return cast_like(np.rint(means) if is_integer else means, x)
 
 
@@ -108,39 +103,44 @@ def flatten_planes(x: Array) -> Array:
 
 def sum_rows(matrix: Array) -> Array:
     """Return the sum of each row."""
+    if numba_dispatch.should_use_numba(matrix, ()):
+        return numba_dispatch.reduce_rows(matrix, is_max=False, initial=0.0)
     # einsum is much faster on short rows. On long ones, the pairwise summation of `sum` is more accurate.
     return np.einsum("ij->i", matrix) if matrix.shape[1] <= _MAX_EINSUM_ROW else matrix.sum(1)
+
+
+def max_rows(matrix: Array) -> Array:
+    """Return the greatest element of each row."""
+    if not numba_dispatch.should_use_numba(matrix, ()):
+        return matrix.max(1)
+    maxima = numba_dispatch.reduce_rows(matrix, is_max=True, initial=-math.inf)
+    if np.count_nonzero(maxima) < len(maxima):  # numpy breaks ties of 0.0 and -0.0, so that the two paths agree.
+        is_zero = maxima == 0
+        maxima[is_zero] = matrix[is_zero].max(1)
+    return maxima
 
 
 # What the windows read.
 
 
-def _to_taps(axes: Axes, with_pads: bool = False) -> list[Taps]:
-    """Describe every axis by its `Taps`, which leave out the pads unless `with_pads`."""
-    return [axis.taps(with_pads) if isinstance(axis, WindowAxis) else axis for axis in axes]
-
-
-def _reads(axis: WindowAxis | Taps) -> Iterator[_Read]:
+def _reads(axis: WindowAxis | Bins) -> Iterator[_Read]:
     """Yield, for each tap in order, the outputs that it serves and the input that it reads for each of them."""
     if isinstance(axis, WindowAxis):
         for _, outputs, inputs in axis.slices():
             yield outputs, inputs
         return
-    for tap in range(axis.counts.max()):
+    starts, counts, _ = axis.taps()
+    for tap in range(counts.max()):
         # Bins differ in length, so the last taps serve only the longer ones.
-        bins = slice(None) if tap < axis.counts.min() else np.flatnonzero(axis.counts > tap)
-        yield bins, axis.starts[bins] + tap
+        bins = slice(None) if tap < counts.min() else np.flatnonzero(counts > tap)
+        yield bins, starts[bins] + tap
 
 
-def _window_sizes(taps: list[Taps]) -> Array:
-    """Return the number of elements in each window, as an array of the output's spatial shape."""
-    return functools.reduce(np.multiply.outer, [axis.counts for axis in taps])
-
-
-def _fill_empty_windows(result: Array, taps: list[Taps], value: float) -> Array:
-    """Set the outputs whose windows hold only pads to `value`, in place, and return `result`."""
-    if not all(axis.counts.all() for axis in taps):
-        result[:, :, _window_sizes(taps) == 0] = value
+def _fill_empty_windows(result: Array, axes: Axes, value: float | None = None) -> Array:
+    """Set the outputs whose windows hold only pads to `value`, by default the lowest finite number. Return `result`."""
+    is_empty = empty_windows(axes)
+    if is_empty is not None:
+        result[:, :, is_empty] = finite_range(result.dtype)[0] if value is None else value
     return result
 
 
@@ -171,7 +171,7 @@ def _sum_windows(x: Array, axes: Axes, divisors: Array | None = None) -> Array:
 
 def _reduce_windows(x: Array, axes: Axes, combine: np.ufunc, identity: float) -> Array:
     """Reduce each window with `combine`, which is `np.maximum` or `np.add`. An empty window gives `identity`."""
-    output_sizes = [axis.outputs if isinstance(axis, WindowAxis) else len(axis.starts) for axis in axes]
+    output_sizes = [axis.outputs for axis in axes]
     reads = [list(_reads(axis)) for axis in axes]
     last_axis = axes[-1]
     # This is the last axis if `_reduce_short_rows` is to reduce it, and otherwise None.
@@ -304,7 +304,7 @@ def _positions_to_indices(positions: Array, shape: tuple[int, ...], index_axis: 
         positions = np.ravel_multi_index(np.unravel_index(positions, spatial_shape), spatial_shape, order="F")
     if index_axis > 2:
         positions %= math.prod(shape[index_axis:])
-    for axis in range(index_axis, 2):  # Add the start of the sample and of the channel, if the indices count them.
-        stride = math.prod(shape[axis + 1 :])
-        positions += align_to_axis(np.arange(shape[axis]) * stride, axis, rank)
+    if index_axis < 2:  # Add the start of each plane, counted from the start of its sample or of the whole input.
+        plane_numbers = np.arange(math.prod(shape[index_axis:2])).reshape(*shape[index_axis:2], *[1] * (rank - 2))
+        positions += plane_numbers * math.prod(spatial_shape)
     return positions

@@ -1,13 +1,15 @@
-"""The kernels of the poolings, in numba. `numba_dispatch` prepares their arguments and calls them from threads.
+"""The numba kernels that pool plane by plane. `numba_dispatch` prepares their arguments and calls them from threads.
+
+They serve inputs with few or huge planes, and maxima with indices. `numba_vector_kernels` is faster on the rest.
 
 The input `x` is `[planes, depth, height, width]`, where a *plane* is one channel of one sample; a pooling of fewer axes
 has a depth or height of 1. The caller allocates `result`, with the same four axes. A *tap* is one position of the
 window. The windows along the depth, height and width are given by `z_table`, `y_table` and `x_table`. Each *table* has
 three rows, and one column for each output:
 
-    table[_START, i]   the first input that output `i` reads, pads left out
-    table[_COUNT, i]   the number of inputs that it reads
-    table[_STEP, i]    the distance between them, which is the dilation
+    table[START, i]   the first input that output `i` reads, pads left out
+    table[COUNT, i]   the number of inputs that it reads
+    table[STEP, i]    the distance between them, which is the dilation
 
 Maxima and sums are separable, so the kernels reduce one axis at a time, in long *sweeps* over contiguous memory. The
 entry points are at the end of the file; the helpers above them are inlined, with `is_max` as a constant.
@@ -31,7 +33,7 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 _Index: TypeAlias = np.uint64 | Any  # `Any` lets type checkers accept it in `range`, as numba does.
 _u64: Any = np.uint64  # An unsigned index spares numba its check for a negative one.
 
-_START, _COUNT, _STEP = 0, 1, 2  # These are the rows of a table.
+START, COUNT, STEP = 0, 1, 2  # These are the rows of a table.
 _BAND_ELEMENTS = 2048  # `_pool` works on bands of rows of about this size, which stay in the first-level cache.
 
 
@@ -55,13 +57,13 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _CompileNotice())
 
 
-def _kernel(function: _Function) -> _Function:
+def entry_point(function: _Function) -> _Function:
     """Compile an entry point. It is cached on disk, releases the interpreter lock, and divides by 0 as numpy does."""
     _KERNELS.add(function)
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
-def _inline(function: _Function) -> _Function:
+def inline(function: _Function) -> _Function:
     """Compile a helper that is inlined into its callers, so that their constant arguments specialize it."""
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
@@ -69,7 +71,7 @@ def _inline(function: _Function) -> _Function:
 # Single sweeps.
 
 
-@_inline
+@inline
 def _combine(a: float, b: float, is_max: bool) -> float:
     """Return the maximum, which is NaN if either number is, or the sum."""
     if is_max:
@@ -77,7 +79,7 @@ def _combine(a: float, b: float, is_max: bool) -> float:
     return a + b
 
 
-@_inline
+@inline
 def _merge_rows(flat: Array, offsets: Array, count: int, out: Array, left: _Index, width: _Index, is_max: bool) -> None:
     """Combine the rows of `flat` that start at `offsets[:count]`, column by column, into `out[left : left + width]`."""
     # The first sweep takes up to three rows.
@@ -102,7 +104,7 @@ def _merge_rows(flat: Array, offsets: Array, count: int, out: Array, left: _Inde
             out[left + i] = _combine(out[left + i], flat[a + i], is_max)
 
 
-@_inline
+@inline
 def _slide(row: Array, out: Array, length: _Index, kernel: int, stride: _Index, dilation: int, is_max: bool) -> None:
     """Slide a window along `row`, which is already padded, and write the first `length` results to `out`."""
     # The first sweep takes up to three taps.
@@ -129,13 +131,13 @@ def _slide(row: Array, out: Array, length: _Index, kernel: int, stride: _Index, 
             out[i] = _combine(out[i], row[i * stride + shift], is_max)
 
 
-@_inline
+@inline
 def _reduce_bins(band: Array, row_start: _Index, out: Array, out_start: _Index, x_table: Array, is_max: bool) -> None:
     """Reduce one row of `band` to the bins of an adaptive pooling, which differ in length but are never empty."""
     for i in range(x_table.shape[1]):
-        first = row_start + _u64(x_table[_START, i])
+        first = row_start + _u64(x_table[START, i])
         total = band[first]
-        for tap in range(_u64(1), _u64(x_table[_COUNT, i])):
+        for tap in range(_u64(1), _u64(x_table[COUNT, i])):
             total = _combine(total, band[first + tap], is_max)
         out[out_start + _u64(i)] = total
 
@@ -143,7 +145,7 @@ def _reduce_bins(band: Array, row_start: _Index, out: Array, out_start: _Index, 
 # Whole poolings.
 
 
-@_inline
+@inline
 def _pool(
     x: Array, result: Array, divisors: Array, tables: Sequence[Array], row_window: Sequence[int], is_max: bool
 ) -> None:
@@ -180,28 +182,28 @@ def _pool(
     merged = np.full((band_height + 1) * pitch + kernel * dilation, identity)  # The sweep reads past the last row.
     reduced = np.empty(band_height * pitch, x.dtype)
     merged_layer = np.empty(height * width if depth > 1 else 0, x.dtype)
-    offsets = np.empty(max(z_table[_COUNT].max(), y_table[_COUNT].max()) + 1, np.uint64)
+    offsets = np.empty(max(z_table[COUNT].max(), y_table[COUNT].max()) + 1, np.uint64)
     written = _u64(0)  # This counts the elements of `out` that are done.
     for plane in range(x.shape[0]):
         plane_start = written
         for z in range(result.shape[1]):
             # Reduce the depth. A layer is a `[height, width]` slice, and a single one is read in place.
-            layer_count = z_table[_COUNT, z]
-            input_start = (plane * depth + z_table[_START, z]) * height * width
+            layer_count = z_table[COUNT, z]
+            input_start = (plane * depth + z_table[START, z]) * height * width
             if layer_count > 1:
                 for layer in range(layer_count):
-                    offsets[layer] = input_start + layer * z_table[_STEP, z] * height * width
+                    offsets[layer] = input_start + layer * z_table[STEP, z] * height * width
                 _merge_rows(flat, offsets, layer_count, merged_layer, _u64(0), _u64(height * width), is_max)
 
             for top in range(0, out_height, band_height):
                 # Reduce the height, for the output rows from `top` on.
                 row_count = min(band_height, out_height - top)
                 for y in range(row_count):
-                    tap_count = y_table[_COUNT, top + y] if layer_count else 0
+                    tap_count = y_table[COUNT, top + y] if layer_count else 0
                     left = _u64(y * pitch + pad_left)  # The row goes to `merged` from this index on.
                     layer_start = input_start if layer_count == 1 else 0
                     for tap in range(tap_count):
-                        offsets[tap] = layer_start + (y_table[_START, top + y] + tap * y_table[_STEP, 0]) * width
+                        offsets[tap] = layer_start + (y_table[START, top + y] + tap * y_table[STEP, 0]) * width
                     if not tap_count:  # The window holds only pads.
                         merged[left : left + _u64(width)] = identity
                     elif layer_count > 1:
@@ -230,74 +232,16 @@ def _pool(
             out[plane_start + i] /= divisors[i]
 
 
-@_inline
-def _pool_small_planes(
-    x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int], is_max: bool
-) -> None:
-    """Pool small 2-D planes at stride 1. Both axes are reduced by sweeps over a padded copy of the whole plane.
-
-    In that flat copy, a window down the columns is just a window whose taps are a row apart.
-
-    A sum takes one `_slide` for each axis. Maxima may overlap, so they are built up from smaller ones, and each sweep
-    can triple the number of taps that an element covers. A kernel of 13 takes three sweeps, which cover 3, 9 and 13.
-
-    `y_window` and `x_window` are `(kernel size, dilation, pad at the beginning)`. The rest is as for `_pool`.
-    """
-    flat, out = x.reshape(-1), result.reshape(-1)
-    _, _, height, width = x.shape
-    _, _, out_height, out_width = result.shape
-    kernel_y, dilation_y, pad_top = y_window
-    kernel_x, dilation_x, pad_left = x_window
-    pitch = max(pad_left + width, out_width + (kernel_x - 1) * dilation_x)  # This is the length of a padded row.
-    padded_height = max(pad_top + height, out_height + (kernel_y - 1) * dilation_y)
-    size = (padded_height + 2) * pitch  # The sweeps read past the last row.
-    padded = np.full(size, x.dtype.type(-np.inf if is_max else 0))
-    buffer_a, buffer_b = padded.copy(), padded.copy()
-    read, written = _u64(0), _u64(0)  # These count the elements of `flat` and of `out` that are done.
-    for _ in range(x.shape[0]):
-        plane_start = written
-        for y in range(height):
-            padded_start = _u64((pad_top + y) * pitch + pad_left)
-            for i in range(_u64(width)):
-                padded[padded_start + i] = flat[read + i]
-            read += _u64(width)
-
-        # The sweeps write to the two buffers in turn, so that `padded` keeps its pads for the next plane.
-        current, destination, next_destination = padded, buffer_a, buffer_b
-        for kernel, step in (kernel_y, dilation_y * pitch), (kernel_x, dilation_x):
-            covered = 1  # Each element of `current` stands for this many taps of the kernel.
-            while covered < kernel:
-                # This sweep combines `taps` elements that are `gap` taps of the kernel apart.
-                if is_max:
-                    taps = 3 if 3 * covered <= kernel else 2
-                    gap = min(covered, kernel - covered)
-                else:
-                    taps, gap = kernel, 1
-                covered += (taps - 1) * gap
-                # It runs past the last output by as much as the later sweeps along this axis read.
-                length = _u64(out_height * pitch + (kernel - covered) * step)
-                _slide(current, destination, length, taps, _u64(1), gap * step, is_max)
-                current, destination, next_destination = destination, next_destination, destination
-
-        for y in range(out_height):
-            row_start = _u64(y * pitch)
-            for i in range(_u64(out_width)):
-                out[written + i] = current[row_start + i]
-            written += _u64(out_width)
-        for i in range(_u64(divisors.size)):
-            out[plane_start + i] /= divisors[i]
-
-
-@_inline
+@inline
 def _list_row_offsets(
     offsets: Array, shape: Sequence[int], plane: int, z_table: Array, z: int, y_table: Array, y: int
 ) -> int:
     """Fill `offsets` with the flat start of each input row that output row `(z, y)` reads, and return their number."""
     count = 0
-    for z_tap in range(z_table[_COUNT, z]):
-        layer = plane * shape[1] + z_table[_START, z] + z_tap * z_table[_STEP, z]
-        for y_tap in range(y_table[_COUNT, y]):
-            offsets[count] = (layer * shape[2] + y_table[_START, y] + y_tap * y_table[_STEP, y]) * shape[3]
+    for z_tap in range(z_table[COUNT, z]):
+        layer = plane * shape[1] + z_table[START, z] + z_tap * z_table[STEP, z]
+        for y_tap in range(y_table[COUNT, y]):
+            offsets[count] = (layer * shape[2] + y_table[START, y] + y_tap * y_table[STEP, y]) * shape[3]
             count += 1
     return count
 
@@ -305,23 +249,7 @@ def _list_row_offsets(
 # The entry points. Those for maxima take the same arguments as those for sums, and get an empty array of divisors.
 
 
-@_kernel
-def small_plane_maxima(
-    x: Array, result: Array, no_divisors: Array, y_window: Sequence[int], x_window: Sequence[int]
-) -> None:
-    """Write the maximum of each window, for small 2-D planes at stride 1. See `_pool_small_planes`."""
-    _pool_small_planes(x, result, no_divisors, y_window, x_window, True)
-
-
-@_kernel
-def small_plane_sums(
-    x: Array, result: Array, divisors: Array, y_window: Sequence[int], x_window: Sequence[int]
-) -> None:
-    """Write the sum or mean of each window, for small 2-D planes at stride 1. See `_pool_small_planes`."""
-    _pool_small_planes(x, result, divisors, y_window, x_window, False)
-
-
-@_kernel
+@entry_point
 def maxima(
     x: Array, result: Array, no_divisors: Array, z_table: Array, y_table: Array, x_table: Array, *row_window: int
 ) -> None:
@@ -329,7 +257,7 @@ def maxima(
     _pool(x, result, no_divisors, (z_table, y_table, x_table), row_window, True)
 
 
-@_kernel
+@entry_point
 def sums(
     x: Array, result: Array, divisors: Array, z_table: Array, y_table: Array, x_table: Array, *row_window: int
 ) -> None:
@@ -337,7 +265,7 @@ def sums(
     _pool(x, result, divisors, (z_table, y_table, x_table), row_window, False)
 
 
-@_kernel
+@entry_point
 def argmax(x: Array, result: Array, positions: Array, z_table: Array, y_table: Array, x_table: Array) -> None:
     """Write the maximum of each window to `result`, and its flat position in the plane to `positions`.
 
@@ -348,7 +276,7 @@ def argmax(x: Array, result: Array, positions: Array, z_table: Array, y_table: A
     flat, out, out_positions = x.reshape(-1), result.reshape(-1), positions.reshape(-1)
     width, plane_size = _u64(x.shape[3]), x[0].size
     column_maxima, column_positions = np.zeros(x.shape[3], x.dtype), np.zeros(x.shape[3], np.int64)
-    offsets = np.empty(z_table[_COUNT].max() * y_table[_COUNT].max() + 1, np.uint64)
+    offsets = np.empty(z_table[COUNT].max() * y_table[COUNT].max() + 1, np.uint64)
     written = _u64(0)
     for plane in range(x.shape[0]):
         for z in range(result.shape[1]):
@@ -367,10 +295,10 @@ def argmax(x: Array, result: Array, positions: Array, z_table: Array, y_table: A
 
                 # A later column may have its best element in an earlier row, so ties must compare the positions.
                 for window in range(result.shape[3]):
-                    column = _u64(x_table[_START, window] if x_table[_COUNT, window] else 0)
-                    step = _u64(x_table[_STEP, window])
+                    column = _u64(x_table[START, window] if x_table[COUNT, window] else 0)
+                    step = _u64(x_table[STEP, window])
                     best, best_position = column_maxima[column], column_positions[column]
-                    for _ in range(1, x_table[_COUNT, window]):
+                    for _ in range(1, x_table[COUNT, window]):
                         column += step
                         new, position = column_maxima[column], column_positions[column]
                         is_nan, was_nan = new != new, best != best

@@ -9,7 +9,7 @@ the end of this file, is the shortest model to copy.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from opgraph.dims.facts import Facts
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link
 from opgraph.graph.axes import identity_links, window_links
-from opgraph.graph.window import RoundingType, Window
+from opgraph.graph.window import RoundingType, Window, WindowAxis
 from opgraph.ops.common.arrays import is_above_lowest
 from opgraph.ops.common.attributes import (
     POOL_ALIASES,
@@ -39,6 +39,12 @@ from opgraph.types.element_type import BOOLS, NUMBERS
 from opgraph.types.value_types import ValueRange
 
 _Size = TypeVar("_Size", Dim, int)
+
+
+@lru_cache(64)
+def _resolve_axes(window: Window, sizes: tuple[int, ...]) -> tuple[WindowAxis, ...]:
+    """Return `window.axes(sizes)`, which takes about as long as pooling a small input."""
+    return tuple(window.axes(sizes))
 
 
 class Pool(Windowed):
@@ -141,7 +147,7 @@ class MaxPool(Pool):
         return [values, values.like(dtype=self.index_element_type)] if self.with_indices else [values]
 
     def compute(self, x: Array) -> Array | tuple[Array, Array]:
-        axes = self.window.axes(x.shape[2:])
+        axes = _resolve_axes(self.window, x.shape[2:])
         if self.with_indices:
             return kernels.max_pool_with_indices(x, axes, self.index_element_type, self.axis, self.column_major)
         return kernels.max_pool(x, axes)
@@ -185,11 +191,11 @@ class AvgPool(Pool):
         check_choice(self, "counted_end", "pads_end", "pads_begin", "window")
 
     def compute(self, x: Array) -> Array:
-        axes = self.window.axes(x.shape[2:])
+        axes = _resolve_axes(self.window, x.shape[2:])
         if self.exclude_pad:
             return kernels.average_pool(x, axes)
         counted_axes = [axis._replace(after=self.counted_pad(axis.before, axis.after, axis.stride)) for axis in axes]
-        return kernels.average_pool(x, axes, counted_axes)
+        return kernels.average_pool(x, axes, tuple(counted_axes))
 
     @property
     def counts_overhang(self) -> bool:
@@ -225,4 +231,4 @@ class LpPool(Pool):
         check_positive(self, "p")
 
     def compute(self, x: Array) -> Array:
-        return kernels.lp_pool(x, self.window.axes(x.shape[2:]), self.p)
+        return kernels.lp_pool(x, _resolve_axes(self.window, x.shape[2:]), self.p)
