@@ -219,11 +219,13 @@ def test_global_poolings_give_the_same_as_numpy(size, monkeypatch):
         np.testing.assert_array_equal(*with_numpy_and_numba(op, x, monkeypatch))
 
 
-def test_the_mean_of_a_huge_plane_is_accurate(monkeypatch):
+def test_the_mean_of_a_huge_window_is_accurate(monkeypatch):
     monkeypatch.setenv("OPGRAPH_FAST", "1")
     x = np.full((1, 1, 1500, 1500), 0.1, "f")
     for op in ops.GlobalAveragePool(), ops.AdaptiveAvgPool(output_size=[1, 1]):
         np.testing.assert_allclose(op.compute(x), 0.1, 1e-6)
+    volumes = np.full((1, 16, 40, 40, 4), 0.1, "f")
+    np.testing.assert_allclose(ops.AvgPool(kernel=[40, 40, 2]).compute(volumes), 0.1, 1e-6)
 
 
 def test_sparse_pooling_never_densifies():

@@ -31,6 +31,7 @@ _MIN_NUMBA_READS = 1 << 22
 _MIN_ELEMENTS_PER_THREAD = 1 << 17
 _MAX_BLOCK_BYTES = 1 << 23  # Pooling blocks of planes pays only while its buffers stay in the cache.
 _MIN_LONG_ROW = 512
+_MAX_ROWS_IN_3D = 32
 _CHUNK_ELEMENTS = 1024  # A global pooling sums this many elements in one go, so that rounding errors stay small.
 _MAX_WINDOW_ATTRIBUTE = 1 << 12  # The kernels allocate padded rows, so a window, a stride or a pad must not be huge.
 _SPATIAL_RANK = 3  # The kernels always see three spatial axes. Any that the input lacks get the size 1.
@@ -218,7 +219,7 @@ class _Plan(NamedTuple):
         tables: The tables for depth, height and width.
         row_window: The kernel size, stride, dilation and left pad of the last axis, or zeros if it has irregular bins.
         is_global: Whether there is a single window, which covers the whole plane and no pads.
-        block_buffers: The buffers for pooling blocks of planes, or None if it is faster to pool plane by plane.
+        block_buffers: The buffers for pooling blocks of planes, or None if it is better to pool plane by plane.
     """
 
     planes_shape: tuple[int, ...]
@@ -264,7 +265,7 @@ def _is_read_whole(axis: WindowAxis | Bins) -> bool:
 
 
 def _block_buffers(axes: Axes, plane_count: int, itemsize: int) -> _BlockBuffers | None:
-    """Return the buffers for pooling blocks of planes, or None if it is faster to pool plane by plane."""
+    """Return the buffers for pooling blocks of planes, or None if it is better to pool plane by plane."""
     lanes = _load("numba_vectors").VECTOR_BYTES // itemsize
     *outer_axes, row_axis = axes
     # The ring holds what a window spans along the first axis, and all of the other axes. In 1-D it holds the row.
@@ -277,7 +278,11 @@ def _block_buffers(axes: Axes, plane_count: int, itemsize: int) -> _BlockBuffers
     is_long_row = isinstance(row_axis, WindowAxis) and row_axis.stride == 1 and row_axis.size >= _MIN_LONG_ROW
     if is_long_row or 2 * plane_count <= lanes or scratch * itemsize > _MAX_BLOCK_BYTES:
         return None
-    return _BlockBuffers(ring, out_ring, scratch, row_offsets=max(math.prod(map(_span, outer_axes)), 3))
+    # A block sums the depth and the height in one go. For a large 3-D window, axis by axis is more accurate.
+    row_count = math.prod(map(_span, outer_axes))
+    if len(axes) == _SPATIAL_RANK and row_count > _MAX_ROWS_IN_3D:
+        return None
+    return _BlockBuffers(ring, out_ring, scratch, row_offsets=max(row_count, 3))
 
 
 def _span(axis: WindowAxis | Bins) -> int:
