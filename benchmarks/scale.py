@@ -1,10 +1,12 @@
-"""Measures how opgraph scales: time and memory as graphs grow, inference after an edit, imports, and a 6 GB model.
+"""Measures how opgraph scales: time and memory as graphs and their symbols grow, edits, imports, and a 6 GB model.
 
 Peak memory can only be measured in a fresh process, so this module also runs itself with arguments: either the name of
 a graph builder and a number of nodes, or an `opgraph` command. It then prints its measurements on one line.
 """
 
 import compileall
+import contextlib
+import io
 import statistics
 import subprocess
 import sys
@@ -110,6 +112,61 @@ def bench_reinference():
     )
 
 
+def images(count):
+    """Return inputs that have `count` symbols in all. Each has its own batch size, height and width."""
+    return [og.parameter(f"x{i}", "float32", [f"N{i}", 3, f"H{i}", f"W{i}"]) for i in range(count // 3)]
+
+
+def separate_unets(count):
+    """Return a graph in which each input goes through a small U-Net of its own, which needs even sides."""
+    pool, upsample = ops.MaxPool(kernel=[2, 2], strides=[2, 2]), np.array([1, 1, 2, 2], "f")
+    inputs = images(count)
+    return og.Graph(inputs, [ops.Concat(axis=1)(x, ops.Resize()(pool(x), None, upsample)) for x in inputs])
+
+
+def joined_poolings(count):
+    """Return a graph that pools each input and concatenates the results, which ties all their sizes together."""
+    inputs = images(count)
+    return og.Graph(inputs, [ops.Concat(axis=1)(*map(ops.MaxPool(kernel=[2, 2], strides=[2, 2]), inputs))])
+
+
+def separate_caches(count):
+    """Return a graph that appends the same tokens to many caches, each of which has a length of its own."""
+    new = og.parameter("new", "float32", ["batch", "new", 8])
+    caches = [og.parameter(f"cache{i}", "float32", ["batch", f"past{i}", 8]) for i in range(count - 2)]
+    return og.Graph([new, *caches], [ops.Concat(axis=1)(cache, new) for cache in caches])
+
+
+def time_command(arguments, repeats):
+    """Return the least seconds that a command takes in this process, so without start-up, and with empty caches."""
+    # This module also runs in the processes whose memory is measured, and those must not import the peers.
+    from benchmarks.models import clear_caches
+    from opgraph.cli import main as command_line
+
+    times = []
+    for _ in range(repeats):
+        clear_caches()
+        with contextlib.redirect_stdout(io.StringIO()):
+            times.append(time_call(partial(command_line, arguments)))
+    return min(times)
+
+
+def bench_symbols():
+    """Time `info` and `pad` on models whose inputs have ten times as many symbols from one to the next."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for build in separate_unets, joined_poolings, separate_caches:
+            times = {"info": [], "pad": []}
+            for count, repeats in (12, 5), (120, 2), (1200, 1):
+                og.save(build(count), f"{folder}/model.onnx")
+                times["info"].append(time_command(["info", f"{folder}/model.onnx"], repeats))
+                times["pad"].append(time_command(["pad", f"{folder}/model.onnx", f"{folder}/padded.onnx"], repeats))
+            for command, (small, medium, large) in times.items():
+                rows.append([build.__name__, f"`{command}`", small, medium, large, medium / small, large / medium])
+    headers = ["graph", "command", "12 symbols, s", "120, s", "1,200, s", "first ratio", "second ratio"]
+    print_table("Many input symbols", headers, rows)
+
+
 def bench_import_time():
     """Time some imports and `opgraph --help` in a new process, against importing numpy and sympy."""
     compileall.compile_dir(og.__path__[0], quiet=1)  # Installing the package would compile it too.
@@ -175,6 +232,7 @@ def bench_large_model(layers=96, width=4096):
 def main():
     bench_growth()
     bench_reinference()
+    bench_symbols()
     bench_import_time()
     bench_large_model()
 

@@ -89,7 +89,8 @@ class LoadOptions:
         """
         graph = self._load_without_sets(path, name_dims=True)
         assignments, conditions = self._parse_sets(graph)
-        input_sizes = {name: assignments.pop(name) for name in list(assignments) if name in graph.symbols}
+        symbols = set(graph.symbols)
+        input_sizes = {name: assignments.pop(name) for name in list(assignments) if name in symbols}
         formulas = {name: dim for name, dim in input_sizes.items() if not dim.is_static}
         _assume(graph, formulas, conditions, keep_symbols=True)
         numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
@@ -133,8 +134,9 @@ class LoadOptions:
     def _parse_sets(self, graph: Graph) -> tuple[dict[str, Dim], list[Condition]]:
         """Return the dim that `--set` gives each symbol (a number, bounds or a formula), and the conditions."""
         assignments, conditions = {}, []
-        for text in (text for option in self.sets or () for text in _split_set(option, graph.symbols)):
-            if _is_condition(text, graph.symbols):
+        symbols = set(graph.symbols) if self.sets else set()
+        for text in (text for option in self.sets or () for text in _split_set(option, symbols)):
+            if _is_condition(text, symbols):
                 try:
                     conditions.append(on_input_symbols(condition(text), input_symbols(graph)))
                 except UsageError as error:
@@ -145,7 +147,7 @@ class LoadOptions:
                 raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224, or a condition such as H>=32")
             # The size is parsed as a shape of one dim, in which -1 would pass for "unknown".
             dims = PartialShape(size)
-            if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= set(graph.symbols):
+            if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= symbols:
                 raise UsageError(f"--set {text}: expected a size, bounds such as 1..8, or a formula of other symbols")
             assignments[name] = dims[0]
         return assignments, conditions

@@ -33,6 +33,7 @@ from opgraph.dims.simplify import simplify_dim
 _MAX_ROUNDS = 8  # Two relations can narrow each other by 1 in every round, so the rounds need a limit.
 _MAX_SPLIT_RELATIONS = 3
 _MAX_ALTERNATIVES = 4
+_MAX_SINGLE_TERMS = 32  # Bounding one term of a sum takes a proof about all the others, so longer sums are spared.
 _MAX_SIZE = 2**63  # A bound that is missing is not looked for beyond this.
 
 
@@ -107,6 +108,8 @@ def _parts(dim: Dim) -> list[Dim]:
     """Return the parts of a sum that are worth bounding: each term, and the sums of terms that have the same sign."""
     terms = {atoms: coeff for atoms, coeff in dim.terms.items() if atoms}
     parts: list[Terms] = [{atoms: coeff} for atoms, coeff in terms.items()]
+    if len(parts) > _MAX_SINGLE_TERMS:
+        parts = []
     # These are the two sides of a relation such as `A + B == C`.
     parts.append({atoms: coeff for atoms, coeff in terms.items() if coeff > 0})
     parts.append({atoms: coeff for atoms, coeff in terms.items() if coeff < 0})

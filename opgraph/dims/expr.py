@@ -980,7 +980,8 @@ def _as_integer(value: Any, what: str) -> int:
 
 def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
     """Return the dim's value, given an integer or an array of integers for every symbol. Division by 0 gives 0."""
-    result: Numbers = 0
+    integers = 0
+    arrays = []  # These are added last, so that no array is passed over once for each integer term.
     for atoms, coeff in dim.terms.items():
         term: Numbers = coeff
         for atom in atoms:
@@ -989,5 +990,8 @@ def evaluate_dim(dim: Dim, values: Mapping[Symbol, Numbers]) -> Numbers:
             else:
                 assert isinstance(atom, Function)
                 term = term * reduce(atom.apply, [evaluate_dim(operand, values) for operand in atom.operands])
-        result = result + term
-    return result
+        if type(term) is int:
+            integers += term
+        else:
+            arrays.append(term)
+    return sum(arrays, integers) if arrays else integers

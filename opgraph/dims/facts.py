@@ -21,6 +21,7 @@ memoized on that object.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -48,6 +49,7 @@ from opgraph.dims.expr import (
     CACHE_SIZE,
     Broadcast,
     Dim,
+    FloorDiv,
     Function,
     Max,
     Min,
@@ -78,6 +80,9 @@ from opgraph.errors import ShapeError
 # Facts beyond these limits are forgotten. That is always sound, and it bounds the cost of each step.
 _MAX_RELATIONS = 24
 _MAX_SETS = 64
+_MAX_LOOSE_TIES = 4  # See `Facts.restrict_to`.
+
+_MAX_FREE_TERMS = 4  # Looking for a free symbol takes quadratic time, so it is done only in sums this short.
 
 
 class Facts:
@@ -94,11 +99,12 @@ class Facts:
         (True, None, 4)
     """
 
-    __slots__ = ("_congruences", "_related_symbols", "relations", "sets")
+    __slots__ = ("_congruences", "_related_symbols", "_relation_set", "relations", "sets")
 
     def __init__(self, sets: Iterable[tuple[Symbol, SizeSet]], relations: tuple[Condition, ...]) -> None:
         self.sets = dict(sets)
         self.relations = relations
+        self._relation_set = frozenset(relations)
         self._related_symbols = frozenset([symbol for relation in relations for symbol in relation.variables])
         self._congruences: dict[Symbol, Congruence] = {}
         for symbol, sizes in self.sets.items():
@@ -157,12 +163,21 @@ class Facts:
         return any(other.decide(relation) is False for relation in self.relations)
 
     def restrict_to(self, symbols: frozenset[Symbol]) -> Facts:
-        """Return the facts about some symbols. A relation is kept if it involves them and at most one other symbol."""
+        """Return the facts about some symbols. A relation is kept if it involves them and at most one other symbol.
+
+        A size may be tied to those of many inputs, each of which is in no further relation. Such ties say little but
+        slow every proof down, so only the first few are kept.
+        """
         relations = [
             relation
             for relation in self.relations
             if relation.variables & symbols and len(relation.variables - symbols) <= 1
         ]
+        if len(relations) > _MAX_LOOSE_TIES:
+            uses = Counter(other for relation in relations for other in relation.variables - symbols)
+            loose_ties = [relation for relation in relations if any(uses[other] == 1 for other in relation.variables)]
+            dropped = set(loose_ties[_MAX_LOOSE_TIES:])
+            relations = [relation for relation in relations if relation not in dropped]
         involved = symbols.union(*(relation.variables for relation in relations))
         return _make_facts({symbol: sizes for symbol, sizes in self.sets.items() if symbol in involved}, relations)
 
@@ -200,7 +215,10 @@ class Facts:
         """Return True if `broadcast(a, b)` is provably `a`: either `a == 1` implies `b == 1`, or they are equal."""
         if a != b and self._is_unconstrained_symbol(a) and self._is_unconstrained_symbol(b):
             return False  # This saves two proofs that would fail.
-        return bool(self.decide(~equal(a, 1) | equal(b, 1)) or self.decide(equal(a, b)))
+        facts, symbols = self, a.variables | b.variables
+        if not (a.is_clamped or b.is_clamped) and symbols.isdisjoint(_symbols_in_short_relations(self)):
+            facts = _sets_of(self, symbols)  # No relation can help, and without them the answer is mostly memoized.
+        return _absorbs(facts, a, b)
 
     def _is_unconstrained_symbol(self, dim: Dim) -> bool:
         """Return whether the dim is a symbol that may or may not be 1, and that no fact says anything useful about."""
@@ -336,13 +354,10 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
         if low >= 0 and (kind is ConditionKind.GE or high == 0):
             return True
 
-    if condition in facts.relations:
+    if condition in facts._relation_set:
         return True
-    if kind is ConditionKind.ANY:
-        # A known `a or b` proves `a or b or c`.
-        for relation in facts.relations:
-            if relation.kind is ConditionKind.ANY and set(relation.parts) <= set(condition.parts):
-                return True
+    if kind is ConditionKind.ANY and any(map(_part_set(condition).issuperset, _known_alternatives(facts))):
+        return True  # A known `a or b` proves `a or b or c`.
 
     sizes = _remaining_sizes(facts, condition)
     if sizes is not None:
@@ -361,9 +376,25 @@ def _decide(facts: Facts, condition: Condition) -> bool | None:
         if shorter.complexity < dim.complexity:
             return facts.decide(compare_to_zero(kind, shorter))
     answer = _search_for_proof(facts, condition)
-    if answer is None and facts.relations and ~condition in facts.relations:
+    if answer is None and facts.relations and ~condition in facts._relation_set:
         return False
     return answer
+
+
+@lru_cache(2048)
+def _known_alternatives(facts: Facts) -> list[frozenset[Condition]]:
+    """Return the parts of each relation that is an `or`."""
+    return [_part_set(relation) for relation in facts.relations if relation.kind is ConditionKind.ANY]
+
+
+@lru_cache(CACHE_SIZE)
+def _part_set(condition: Condition) -> frozenset[Condition]:
+    return frozenset(condition.parts)
+
+
+@lru_cache(CACHE_SIZE)
+def _absorbs(facts: Facts, a: Dim, b: Dim) -> bool:
+    return bool(facts.decide(~equal(a, 1) | equal(b, 1)) or facts.decide(equal(a, b)))
 
 
 @lru_cache(CACHE_SIZE)
@@ -375,6 +406,8 @@ def _reduce_undecided(facts: Facts, condition: Condition) -> Condition:
 
 def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     """Try to prove or refute `dim >= 0` or `dim == 0`, attempting only the proofs that no sample contradicts."""
+    if _depends_on_free_symbol(facts, comparison):
+        return None
     terms = comparison.dim.terms
     samples = facts._sample_values(comparison.dim)
     lowest, highest = min(samples, default=INF), max(samples, default=-INF)  # Without samples, every proof is tried.
@@ -391,6 +424,40 @@ def _search_for_proof(facts: Facts, comparison: Condition) -> bool | None:
     elif highest < 0 and facts.proves_at_least(negate(terms), 1):
         return False  # The dim is negative.
     return None
+
+
+def _depends_on_free_symbol(facts: Facts, comparison: Condition) -> bool:
+    """Return True if a symbol that is in no relation can make a comparison go either way, so that no proof exists.
+
+    That is the usual case when a node first ties an input's size to others, as in `H2//2 == H1//2`. The dim is then at
+    most 0 at the symbol's least size, and rises without end. Seeing that is far cheaper than finding sample sizes.
+    """
+    terms = comparison.dim.terms
+    if len(terms) > _MAX_FREE_TERMS:
+        return False
+    for atoms, coeff in terms.items():
+        if len(atoms) != 1 or not _rises_with_one_symbol(atoms[0]):
+            continue
+        (symbol,) = atoms[0].symbols
+        least, greatest = facts.atom_bounds(atoms[0])
+        if symbol in facts._related_symbols or least == -INF or greatest != INF:
+            continue
+        others = {other: factor for other, factor in terms.items() if other != atoms}
+        if any(symbol in atom.symbols for other in others for atom in other):
+            continue
+        low, high = polynomial_bounds(weighted_sum(others, 1, {(): int(least)}, coeff), facts.atom_bounds)
+        highest_start = 0 if comparison.kind is ConditionKind.EQ else -1  # A rising `dim >= 0` must start out false.
+        if (high <= highest_start) if coeff > 0 else (low >= 0):
+            return True
+    return False
+
+
+def _rises_with_one_symbol(atom: Atom) -> bool:
+    """Return whether an atom is a symbol, or has the form `(symbol + a)//b` for some integers."""
+    if not isinstance(atom, FloorDiv):
+        return isinstance(atom, Symbol)
+    numerator, denominator = atom.operands
+    return denominator.is_static and isinstance((numerator - numerator.terms.get((), 0)).as_atom(), Symbol)
 
 
 @lru_cache(CACHE_SIZE)
@@ -419,6 +486,12 @@ def _inequalities(facts: Facts) -> list[Goal]:
 def _without_relations(facts: Facts) -> Facts:
     """Return the facts with only their sets. Bounds rest on the sets alone, so they are memoized on this object."""
     return _intern(frozenset(facts.sets.items()), frozenset()) if facts.sets else NO_FACTS
+
+
+def _sets_of(facts: Facts, symbols: Iterable[Symbol]) -> Facts:
+    """Return the facts with only the sets of some symbols. Those stay the same while much else is learned."""
+    sets = frozenset([(symbol, facts.sets[symbol]) for symbol in symbols if symbol in facts.sets])
+    return _intern(sets, frozenset()) if sets else NO_FACTS
 
 
 @lru_cache(2048)
@@ -499,8 +572,7 @@ def _reduce_relations(facts: Facts) -> Facts:
     """Check the relations again after a set has shrunk. That may prove one, or leave just one of its alternatives."""
     if not facts.relations:
         return facts
-    only_sets = _make_facts(facts.sets, ())
-    reduced = [(relation, only_sets.reduce(relation)) for relation in facts.relations]
+    reduced = [(relation, _sets_of(facts, relation.variables).reduce(relation)) for relation in facts.relations]
     facts = _make_facts(facts.sets, [old for old, new in reduced if new == old])
     for old, new in reduced:
         if new != old:

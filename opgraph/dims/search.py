@@ -278,29 +278,32 @@ class NearestSearch:
     ) -> tuple[float, dict[str, int]] | None:
         """Try a grid of nearby sizes for the named symbols, and return the cost and sizes of the best valid point."""
         axes = [self._members_near(name, sizes[name], _SIZES_TO_TRY[len(names)]) for name in names]
-        grid = {name: axis.ravel() for name, axis in zip(names, np.meshgrid(*axes, indexing="ij"))}
-        costs = np.zeros(len(grid[names[0]]))
-        for name, choices in grid.items():
+        # The broken condition rules out most of the grid, so only the points that mend it are listed one by one.
+        broken = self._conditions[position]
+        mends = evaluate_condition(broken, _values_of(broken, sizes, dict(zip(names, np.ix_(*axes)))))
+        points = {name: axis[indices] for name, axis, indices in zip(names, axes, np.asarray(mends).nonzero())}
+        costs = np.zeros(len(points[names[0]]))
+        for name, choices in points.items():
             weight = 1 if name in given else _FREE_SYMBOL_WEIGHT
             costs += abs(choices - sizes[name]) * weight + np.where(choices == 0, _ZERO_SIZE_COST, 0)
         affordable = np.flatnonzero(costs <= max_cost)
-        affordable_grid = {name: choices[affordable] for name, choices in grid.items()}
-        valid = affordable[_valid_choices(self._conditions_up_to(position, names), sizes, affordable_grid)]
+        affordable_points = {name: choices[affordable] for name, choices in points.items()}
+        valid = affordable[_valid_choices(self._conditions_before(position, names), sizes, affordable_points)]
         if not valid.size:
             return None
         best = valid[costs[valid].argmin()]
-        return float(costs[best]), {name: int(choices[best]) for name, choices in grid.items()}
+        return float(costs[best]), {name: int(choices[best]) for name, choices in points.items()}
 
     def _members_near(self, name: str, size: int, count: int) -> NDArray[np.int64]:
         """Return about `count` members of a symbol's set, nearest first. The greater wins a tie, and 0 comes last."""
         members = self.sets[name].near(size, count // 2 + 1)[::-1]  # This order breaks the ties.
         return members[np.lexsort([abs(members - size), members == 0])]
 
-    def _conditions_up_to(self, position: int, names: Iterable[str]) -> Iterator[Condition]:
-        """Yield the conditions of each named symbol, going backward from the one at a position."""
+    def _conditions_before(self, position: int, names: Iterable[str]) -> Iterator[Condition]:
+        """Yield the conditions of each named symbol that come before a position, the latest first."""
         for name in names:
             positions = self._positions[name]
-            for index in reversed(range(bisect.bisect(positions, position))):
+            for index in reversed(range(bisect.bisect_left(positions, position))):
                 yield self._conditions[positions[index]]
 
 

@@ -68,14 +68,18 @@ def _changes_of_nodes(
     buffer_of: dict[Value, Value] = {}
     reference_counts = Counter[Value]()
     sizes: dict[Value, Dim | None] = {}
-    bodies_of = {node_cost.node: node_cost.bodies for node_cost in node_costs}
+    cost_of = {node_cost.node: node_cost for node_cost in node_costs}
     for node, dead_values in last_uses(graph).items():
-        bodies = bodies_of.get(node, ())
+        node_cost = cost_of.get(node)  # A constant has none.
+        bodies = () if node_cost is None else node_cost.bodies
         for body in bodies:
             yield from _changes_of_body(body, converted_weights)
 
         change = MemoryChange(allocated=[], freed=[])
-        sizes.update(zip(node.outputs, output_bytes(node, bodies)))
+        if node_cost is not None and len(node.outputs) == 1:
+            sizes[node.outputs[0]] = node_cost.bytes_dim  # These have been counted already.
+        else:
+            sizes.update(zip(node.outputs, output_bytes(node, bodies)))
         for value in node.outputs:
             if value.tensor is not None or value in converted_weights:
                 continue

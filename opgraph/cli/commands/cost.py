@@ -37,6 +37,7 @@ from opgraph.cli.output import (
     shorten_name,
     wrap_text,
 )
+from opgraph.dims.keys import NamedSizes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Node
 
@@ -136,6 +137,7 @@ def _print_every_node(report: Cost, data_sizes: Mapping[str, int]) -> None:
 
 def _print_breakdown(report: Cost, sizes: Mapping[str, int], grouping: _Grouping | None, max_lines: int) -> None:
     """Print the share of the cost that each module or op has, or each node if `grouping` is None."""
+    sizes = NamedSizes(sizes)
     root = build_tree(report.nodes, sizes)
     total = root.figures
     hint = "--top N, --by op and --all show more."

@@ -22,6 +22,7 @@ from opgraph.dims import Condition, Dim, dim, equal, symbol
 from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.conditions import all_of
 from opgraph.dims.expr import from_atom
+from opgraph.dims.keys import NamedSizes
 from opgraph.dims.parser import DimLike
 from opgraph.errors import EvaluationError, GraphError, UsageError, unknown_name_error
 from opgraph.graph.adoption import adoptable_parameter, counterpart
@@ -302,6 +303,7 @@ def assume(graph: Graph, sizes: Mapping[str, DimLike]) -> None:
 
 def substitute_symbols(graph: Graph, replacements: Mapping[str, Dim]) -> None:
     """Replace symbols by name in the inputs' shapes, in the hints and in the assumed conditions."""
+    replacements = NamedSizes(replacements)
 
     def substitute(size: Dim) -> Dim:
         return size.substitute(replacements)

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opgraph.arguments import check_list
 from opgraph.errors import EvaluationError, OpgraphError, UsageError, unknown_name_error
@@ -187,7 +188,8 @@ def evaluate(
         env = _GraphInterpreter(graph, input_data).run(nodes=drop_after, last_uses=drop_after)
     finally:
         _input_sizes.reset(token)
-    return {name: _copy_if_shared(env[value], input_data) for name, value in requested.items()}
+    input_owners = {id(_memory_owner(x)) for x in input_data if isinstance(x, np.ndarray)}
+    return {name: _copy_if_shared(env[value], input_data, input_owners) for name, value in requested.items()}
 
 
 def _resolve_outputs(graph: Graph, outputs: Iterable[str | Value]) -> dict[str, Value]:
@@ -235,16 +237,27 @@ def _prepare_inputs(
     return data, checker.sizes
 
 
-def _copy_if_shared(result: Datum, inputs: list[Datum]) -> Datum:
-    """Copy an array that is a weight or a view of an input, so that the caller may write to it."""
+def _copy_if_shared(result: Datum, inputs: list[Datum], input_owners: set[int]) -> Datum:
+    """Copy an array that is a weight or a view of an input, so that the caller may write to it.
+
+    `input_owners` has the id of each input's `_memory_owner`.
+    """
     if not isinstance(result, np.ndarray):
         return result
     if not result.flags.writeable:
         return result.copy()
-    for x in inputs:
-        if isinstance(x, np.ndarray) and np.may_share_memory(result, x):
-            return result.copy()
-    return result
+    owner = _memory_owner(result)
+    if owner.flags.owndata and id(owner) not in input_owners:
+        return result  # A kernel has allocated this memory, so it need not be compared with each input's.
+    is_shared = any(isinstance(x, np.ndarray) and np.may_share_memory(result, x) for x in inputs)
+    return result.copy() if is_shared else result
+
+
+def _memory_owner(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the array that this one is a view of, or else the array itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def last_uses(graph: Graph) -> dict[Node, list[Value]]:
