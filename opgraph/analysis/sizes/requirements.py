@@ -126,7 +126,7 @@ class ModelRequirements:
 
         self.node_input_types: dict[Node, list[ValueType]] = {}
         constrained_nodes = [constraint.node for constraint in node_constraints.values()]
-        for node in (*constrained_nodes, *(check.node for check in self.checks)):
+        for node in dict.fromkeys([*constrained_nodes, *(check.node for check in self.checks)]):
             if node.graph is first.graph:
                 self.node_input_types[node] = [first.type(value) for value in node.inputs if value is not None]
 
