@@ -6,6 +6,7 @@ a graph builder and a number of nodes, or an `opgraph` command. It then prints i
 
 import compileall
 import contextlib
+import gc
 import io
 import statistics
 import subprocess
@@ -142,12 +143,15 @@ def time_command(arguments, repeats):
     # This module also runs in the processes whose memory is measured, and those must not import the peers.
     from benchmarks.models import clear_caches
     from opgraph.cli import main as command_line
+    from opgraph.cli.program import _OBJECTS_BETWEEN_COLLECTIONS
 
-    times = []
+    times, usual_thresholds = [], gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # The `opgraph` process does the same.
     for _ in range(repeats):
         clear_caches()
         with contextlib.redirect_stdout(io.StringIO()):
             times.append(time_call(partial(command_line, arguments)))
+    gc.set_threshold(*usual_thresholds)
     return min(times)
 
 

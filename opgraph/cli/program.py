@@ -13,7 +13,7 @@ from opgraph.cli.app import main
 # The commands that do not run the model, unless `--check` is given. The others may leave large arrays in cycles of few
 # objects, so for them the collector keeps its usual pace.
 _COMMANDS_WITH_LITTLE_GARBAGE = frozenset(
-    ["info", "shapes", "sizes", "explain", "cost", "infer", "fold", "simplify", "cut", "convert", "draw"]
+    ["info", "shapes", "sizes", "explain", "cost", "infer", "fold", "simplify", "cut", "pad", "convert", "draw"]
 )
 # A model of 10,000 nodes stays below this, while the garbage that a larger one leaves is still bounded.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
