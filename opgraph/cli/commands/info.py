@@ -1,27 +1,25 @@
 """`opgraph info`, which sums a model up on one screen: its interface, valid input sizes, cost and ops.
 
-The last section lists findings: things about the model that deserve the user's attention, each with a command that
-deals with it. Every section is cut short to keep within the screen, whereas `--json` leaves nothing out.
+The last section lists the problems and notes that `opgraph.cli.findings` collects. Every section is cut short to keep
+within the screen, whereas `--json` leaves nothing out.
 """
 
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.op_counts import count_ops
-from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.cost_totals import format_totals, totals_json
+from opgraph.cli.findings import Finding, Severity, Subject, collect_findings
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import (
     SCREEN_WIDTH,
     clip_line,
-    count_unknown_ops,
     interface_json,
     pluralize,
     print_json,
@@ -29,15 +27,11 @@ from opgraph.cli.output import (
     shorten_name,
     wrap_text,
 )
-from opgraph.comparison.inputs.flags import find_flags
-from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
-from opgraph.graph import Graph, Value
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.types import ValueType
-from opgraph.types.value_types import dims_in, inner_tensor_type
 
 _SCREEN_LINES = 60
 _HEADING_LINES = 2  # A section starts with an empty line and its title.
@@ -45,13 +39,6 @@ _MAX_TENSOR_LINES = 7  # The limit for the inputs, and again for the outputs.
 _MAX_RULE_LINES = 8
 _NAME_WIDTH = 40
 _INDENT = "  "
-
-
-class _Finding(NamedTuple):
-    """Something about a model that deserves attention."""
-
-    text: str
-    arguments: list[str]  # The words after `opgraph` of a command that deals with it.
 
 
 def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
@@ -71,7 +58,7 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     valid = cost.valid_sizes
     # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
     data_sizes = {name: size for name, size in data_sizes.items() if name in cost.data_symbols}
-    findings = list(_collect_findings(graph, valid, str(model), labels_stated_by_user(graph, loading)))
+    findings = collect_findings(Subject(graph, model, loading), valid)
     if as_json:
         print_json(_info_json(graph, cost, data_sizes, findings))
         return
@@ -82,11 +69,11 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     screen.show_section("Cost", format_totals(cost, example_sizes, data_sizes, _INDENT))
     op_list = ", ".join(f"{name}:{count}" for name, count in counts.most_common())
     screen.show_section("Ops", wrap_text(op_list, _INDENT, max_lines=3))
-    screen.show_section("Attention", _finding_lines(findings, screen.lines_left - _HEADING_LINES))
+    screen.show_section("Problems and notes", _finding_lines(findings, screen.lines_left - _HEADING_LINES))
 
 
 def _info_json(
-    graph: Graph, cost: Cost, data_sizes: Mapping[str, int], findings: Sequence[_Finding]
+    graph: Graph, cost: Cost, data_sizes: Mapping[str, int], findings: Sequence[Finding]
 ) -> dict[str, object]:
     file_format, producer = format_and_producer(graph)
     return {
@@ -98,7 +85,7 @@ def _info_json(
         "branches": [str(branch) for branch in cost.valid_sizes.branches],
         **totals_json(cost, data_sizes),
         "ops": dict(count_ops(graph).most_common()),
-        "attention": [{"text": text, "command": shlex.join(["opgraph", *arguments])} for text, arguments in findings],
+        "attention": [finding.to_json() for finding in findings],
     }
 
 
@@ -197,12 +184,16 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
     return [_INDENT + line for line in lines]
 
 
-def _finding_lines(findings: Sequence[_Finding], max_lines: int) -> list[str]:
-    """Return the text and the command of as many findings as fit into `max_lines`."""
+def _finding_lines(findings: Sequence[Finding], max_lines: int) -> list[str]:
+    """Return the lines of as many findings as fit into `max_lines`. Errors are shown even if they do not fit."""
     lines: list[str] = []
     for index, finding in enumerate(findings):
-        entry = [*wrap_text(finding.text, _INDENT, max_lines=2), *_command_lines(finding.arguments)]
-        if not _fits(len(lines) + len(entry), max_lines, is_last=index == len(findings) - 1):
+        entry = wrap_text(f"{finding.severity}: {finding.text}", _INDENT, max_lines=3)
+        entry += wrap_text(finding.advice, _INDENT * 2, max_lines=2, hanging=_INDENT * 2)
+        if finding.arguments:
+            entry += _command_lines(finding.arguments)
+        fits = _fits(len(lines) + len(entry), max_lines, is_last=index == len(findings) - 1)
+        if not fits and finding.severity is not Severity.ERROR:
             return [*lines, f"{_INDENT}... and {len(findings) - index} more; --json has all"]
         lines += entry
     return lines
@@ -211,114 +202,10 @@ def _finding_lines(findings: Sequence[_Finding], max_lines: int) -> list[str]:
 def _command_lines(arguments: Sequence[str]) -> list[str]:
     """Return an `opgraph` command that can be pasted into a shell, with a backslash where a line is continued."""
     continuation = " \\"
-    lines = [f"{_INDENT * 2}opgraph"]
+    lines = [f"{_INDENT * 3}opgraph"]
     for word in map(shlex.quote, arguments):
         if len(f"{lines[-1]} {word}{continuation}") > SCREEN_WIDTH:
             lines[-1] += continuation
-            lines.append(_INDENT * 3)
+            lines.append(_INDENT * 4)
         lines[-1] += f" {word}"
     return lines
-
-
-# What deserves attention.
-
-
-def _collect_findings(graph: Graph, valid: ValidSizes, path: str, stated_labels: list[str]) -> Iterator[_Finding]:
-    """Yield the findings for a model, in the order in which they are shown.
-
-    `path` goes into the commands. `stated_labels` are those that the user has put on several axes on purpose.
-    """
-    unknown_ops = count_unknown_ops(graph)
-    if unknown_ops:
-        nodes = pluralize(unknown_ops.total(), "node")
-        text = f"Unknown ops, in {nodes}: {', '.join(unknown_ops)}. Define them in a file:"
-        yield _Finding(text, ["info", path, "--ops", "ops.py"])
-
-    shapeless_inputs = [value.name for value in graph.required_inputs if value.shape.rank is None]
-    if shapeless_inputs:
-        name = shapeless_inputs[0]
-        yield _Finding(f"The input {name!r} has no shape. Declare it:", ["info", path, "--input", f"{name}=N,3,H,W"])
-
-    repeated = {label: name for label, name in repeated_labels(graph).items() if label not in stated_labels}
-    if repeated:
-        yield _repeated_label_finding(graph, repeated, path)
-
-    # A flag is an input of one element that the condition of an If is computed from.
-    flags = find_flags(graph)
-    if flags:
-        name, settings = next(iter(flags.items()))
-        text = f"The value of {' and '.join(map(repr, flags))} chooses a branch. See one by itself:"
-        yield _Finding(text, ["info", path, "--value", f"{name}={str(settings[0]).lower()}"])
-
-    yield from _shape_findings(graph, path, has_known_cause=bool(unknown_ops or shapeless_inputs))
-
-    fixed_sizes = [f"{name}={size}" for name, size in valid.fixed.items()]
-    if fixed_sizes:
-        text = f"Declared dynamic, but only one size works: {', '.join(fixed_sizes)}. Make that plain to runtimes:"
-        yield _Finding(text, ["simplify", path, "out.onnx", "--set", ",".join(fixed_sizes)])
-
-    for label in valid.doubtful_labels[:1]:
-        text = f"The label {label!r} reads as a formula that the model does not bear out. See what it needs:"
-        yield _Finding(text, ["sizes", path])
-
-    default_count = len(graph.inputs) - len(graph.required_inputs)  # The inputs that have an initializer.
-    if default_count:
-        text = (
-            f"Weights are listed as inputs ({default_count}), which keeps them from being folded. Make them constants:"
-        )
-        yield _Finding(text, ["simplify", path, "out.onnx", "--freeze-defaults"])
-
-
-def _repeated_label_finding(graph: Graph, repeated: dict[str, str], path: str) -> _Finding:
-    """Return the finding that one dim name is on two axes of an input. `repeated` maps each such name to its input."""
-    label, input_name = next(iter(repeated.items()))
-    text = (
-        f"The label {label!r} stands twice in the input {input_name!r}, so those axes are taken to have one size. "
-        "If they may differ, name them apart:"
-    )
-    arguments = ["info", path]
-    for name, dims in shapes_with_separate_axes(graph, repeated).items():
-        arguments += ["--input", f"{name}={','.join(map(str, dims))}"]
-    return _Finding(text, arguments)
-
-
-def _shape_findings(graph: Graph, path: str, has_known_cause: bool) -> Iterator[_Finding]:
-    """Yield a finding for the shapes that depend on data, and one for those that inference could not work out.
-
-    The second is left out if `has_known_cause`, which means that an earlier finding already explains such shapes.
-    """
-    types: dict[Value, ValueType] = {}
-    for subgraph in graph.walk():
-        for node in subgraph.nodes:
-            for value in node.outputs:
-                types[value] = value.type
-    # A model has far fewer distinct types than tensors, so each type is examined once.
-    distinct_types = set(types.values())
-    data_dependent_types = set(filter(_has_data_dependent_dim, distinct_types))
-    incomplete_types = set(filter(_has_unknown_shape, distinct_types))
-
-    data_dependent = [value for value, value_type in types.items() if value_type in data_dependent_types]
-    if data_dependent:
-        first = data_dependent[0]
-        text = f"The sizes of {pluralize(len(data_dependent), 'tensor')} depend on data, from {first.node} on. Why:"
-        yield _Finding(text, ["explain", path, first.name])
-    incomplete = [value for value, value_type in types.items() if value_type in incomplete_types]
-    if incomplete and not has_known_cause:
-        first = incomplete[0]
-        text = f"The shapes of {pluralize(len(incomplete), 'tensor')} are not all known, from {first.node} on. Why:"
-        yield _Finding(text, ["explain", path, first.name])
-
-
-def _has_data_dependent_dim(value_type: ValueType) -> bool:
-    return any(depends_on_data(symbol) for dim in dims_in(value_type) for symbol in dim.variables)
-
-
-def _has_unknown_shape(value_type: ValueType) -> bool:
-    """Return whether the rank or a dim is unknown although the element type is known.
-
-    The values in a branch that cannot run have no element type either, and must not count.
-    """
-    tensor_type = inner_tensor_type(value_type)
-    if tensor_type.dtype == "dynamic":
-        return False
-    return tensor_type.known_dims is None or not all(dim.is_known for dim in tensor_type.dims)
