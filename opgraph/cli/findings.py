@@ -99,9 +99,7 @@ def _unknown_ops(subject: Subject) -> Iterator[Finding]:
 def _shapeless_inputs(subject: Subject) -> Iterator[Finding]:
     names = [value.name for value in subject.graph.required_inputs if value.shape.rank is None]
     if names:
-        text = (
-            f"The input {names[0]!r} has no shape in the file, so the shapes and costs that follow from it are unknown."
-        )
+        text = f"The input {names[0]!r} has no shape, so the shapes and costs that follow from it are unknown."
         command = subject.command("info", "--input", f"{names[0]}=N,3,H,W")
         yield Finding(Severity.WARNING, text, "Give its shape, as in this example for an image:", command)
 
@@ -135,9 +133,10 @@ def _fixed_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
 def _doubtful_labels(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
     for label in valid.doubtful_labels[:1]:
         text = (
-            f"An input axis is named {label!r}, but that is only a name: the model does not need that formula to hold."
+            f"An input axis is named {label!r}, but no node was found to need that formula. This report takes it as "
+            "a plain name, for a size of its own."
         )
-        yield Finding(Severity.WARNING, text, "To see the sizes that it does need:", subject.command("sizes"))
+        yield Finding(Severity.NOTE, text, "To see what the model does need:", subject.command("sizes"))
 
 
 def _branch_flags(subject: Subject) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def test_info_points_out_a_repeated_label_and_its_advice_works(run):
     model = parse(SWAP)
     onnx.save(model, "a.onnx")
     (finding,) = run("info a.onnx --json")["attention"]
-    assert "'S' stands twice in the input 'x'" in finding["text"]
+    assert "'x' has the name 'S' on more than one axis" in finding["text"]
     options = finding["command"].removeprefix("opgraph info a.onnx ")
     run(f"simplify a.onnx b.onnx --check {options}")
     feed = {"x": np.arange(6, dtype="f").reshape(1, 2, 3)}

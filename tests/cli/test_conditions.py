@@ -47,7 +47,7 @@ def test_a_bad_condition_is_one_error(run, text):
 
 @pytest.mark.parametrize("option", ["--set H==W", "--set W=H", "--input N,3,S,S"])
 def test_info_does_not_warn_of_axes_that_the_user_has_made_equal(run, option):
-    assert "stands twice" not in run(f"info unet.onnx {option}")
+    assert "more than one axis" not in run(f"info unet.onnx {option}")
 
 
 def test_a_batch_is_checked_against_runs_that_meet_the_condition(run):

@@ -33,19 +33,19 @@ def save_layers(count, width=8):
 
 def test_info(run):
     text, report = run("info unet.onnx"), run("info unet.onnx --json")
-    assert "float32[N, 3, H, W]" in text and "H % 16 == 0, H >= 16" in text and "Attention" not in text
+    assert "float32[N, 3, H, W]" in text and "H % 16 == 0, H >= 16" in text and "Problems" not in text
     assert report["ops"]["MaxPool"] == 4 and report["macs"] == run("cost unet.onnx --json")["macs"]
 
 
 @pytest.mark.parametrize(
     ("model", "finding"),
     [
-        ("(float[N] x) => (y) { y = NonZero(x) }", "depend on data"),
-        ("(float[N] x, float[3] z) => (y) { y = MatMul(x, z) }", "only one size works: N=3"),
+        ("(float[N] x) => (y) { y = NonZero(x) }", "depend on the values"),
+        ("(float[N] x, float[3] z) => (y) { y = MatMul(x, z) }", "runs only at N=3"),
         ("(float[] x) => (y) { y = Relu(x) }", "has no shape"),
-        ("(float[2] x, float[2] w={1,2}) => (y) { y = Add(x, w) }", "Weights are listed as inputs"),
-        ('(float[N] x, float["N + 1"] z) => (y) { y = Concat<axis=0>(x, z) }', "does not bear out"),
-        (BRANCHES, "'wide' chooses a branch"),
+        ("(float[2] x, float[2] w={1,2}) => (y) { y = Add(x, w) }", "lists 1 weight among"),
+        ('(float[N] x, float["N + 1"] z) => (y) { y = Concat<axis=0>(x, z) }', "takes it as a plain name"),
+        (BRANCHES, "depends on the input 'wide'"),
     ],
 )
 def test_each_finding_comes_with_a_command_that_works(run, model, finding):
