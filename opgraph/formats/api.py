@@ -39,7 +39,8 @@ def load(
         source: A path, a ModelProto, or the bytes of a binary ONNX model or a file object that gives them. A `.xml`
             file is OpenVINO IR, ONNX's text forms have the extensions that `onnx.save` gives them, and any other file
             is binary ONNX. A ModelProto's weights are not copied, so do not change it while the graph is in use. A
-            model's own file may be changed or deleted afterwards.
+            model's own file may be changed or deleted afterwards. Its external data or `.bin` file may be deleted or
+            replaced too, but once that is rewritten in place, reading a weight from it may raise `FormatError`.
         overhang: Whether the window of an ONNX pooling may reach past the end of an input that is too short for it, and
             give one output, as in ONNX Runtime. By default such an input is an error, as in the spec.
 

@@ -1,14 +1,15 @@
-"""Keeps a model's own file readable after loading, so that the weights in it need not be held in memory.
+"""Keeps a model's files readable after loading, so that the weights in them need not be held in memory.
 
-Other programs may change the file at any time. One that is renamed, deleted or replaced by a new file does no harm, as
+Other programs may change a file at any time. One that is renamed, deleted or replaced by a new file does no harm, as
 it stays open. But `onnx.save` and `cp` rewrite a file in place. There are two defences:
 
-- A *private copy* is a temporary file without a name, which no other program can change. `opgraph.load` makes one, as
-  its graph may live for any length of time.
+- A *private copy* is a temporary file without a name, which no other program can change. `opgraph.load` makes one of
+  an ONNX file, as its graph may live for any length of time.
 - A file that is read *in place* is checked after every read, and a change is an error. That spares the commands the
-  copy. They hold a model only briefly, and are simply run again.
+  copy. They hold a model only briefly, and are simply run again. External data and the weights of an OpenVINO IR
+  are always read in place, as they may take many gigabytes.
 
-The file is never mapped into memory, because touching a map of a truncated file kills the process.
+A file is never mapped into memory, because touching a map of a truncated file kills the process.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ _CHUNK_BYTES = 1 << 20
 _MAX_KEPT_FILES = 32
 # Some file systems record times in steps of 2 seconds, so a file that is this new could change and keep its time.
 _TIME_STEP_SECONDS = 2
+_FINE_TIME_STEP_SECONDS = 0.02  # Those that record fractions of a second use a clock that ticks at least this often.
 
 _kept_files: weakref.WeakSet[ModelFile] = weakref.WeakSet()
 
@@ -131,7 +133,14 @@ class ModelFile:
         return not self._is_private and self._size_and_time() != (self.size, self._modified_ns)
 
     def _changed_error(self) -> FormatError:
-        return FormatError(f"{self._path} was changed while it was being read; try again")
+        return FormatError(f"{self._path} was changed while it was being read; load the model again")
+
+    def wait_until_changes_show(self) -> None:
+        """If the file has only just been written, wait until another write would give it a different time."""
+        step = _FINE_TIME_STEP_SECONDS if self._modified_ns % 10**9 else _TIME_STEP_SECONDS
+        age = time.time() - self._modified_ns / 1e9
+        if abs(age) < step:
+            time.sleep(step - age)
 
     def keep(self, in_place: bool) -> bool:
         """Prepare the file to be read for as long as a graph needs it.

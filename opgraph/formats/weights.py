@@ -1,7 +1,7 @@
 """Reads and writes the raw bytes of weights, and the side files that hold them.
 
 A *side file* lies beside a model and holds its tensors at the offsets that the model gives: ONNX's external data, or
-the `.bin` of an OpenVINO IR. `SideFile` maps tensors from one into memory on demand. `WeightLayout` assigns the offsets
+the `.bin` of an OpenVINO IR. `SideFile` reads tensors from one on demand. `WeightLayout` assigns the offsets
 for a new one, and `save_with_side_files` replaces a model and its side file so that the two fit together at all times.
 """
 
@@ -9,7 +9,6 @@ import contextlib
 import math
 import os
 import shutil
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
@@ -18,17 +17,21 @@ import numpy as np
 
 from opgraph.errors import FormatError
 from opgraph.formats.files import atomic_write
-from opgraph.formats.model_file import Region
+from opgraph.formats.model_file import ByteSource, InMemory, ModelFile, Region
 from opgraph.progress import track
 from opgraph.types import Array, ElementType, Tensor
 from opgraph.types.tensor import PartialLoader
 
 _ALIGNMENT = 64  # Each tensor begins at a multiple of this many bytes.
 _COPY_CHUNK_BYTES = 1 << 24
+_MAX_IN_MEMORY_BYTES = 1 << 18  # A side file up to this size is not worth keeping open.
 
 
 class SideFile:
-    """A side file that is being read. It stays open, so its tensors survive a save that replaces it.
+    """A side file that is being read.
+
+    Its tensors survive a save that replaces it, as it stays open or, if it is small, is read at once. If another
+    program rewrites it in place, reading a tensor raises `FormatError` rather than giving the new bytes.
 
     Args:
         model: The model's file.
@@ -51,21 +54,20 @@ class SideFile:
         if not path.is_file():
             raise FormatError(f"the data file {location!r} is missing from the model's folder")
         self._name = location
-        self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
-        self.size = os.fstat(self._file.fileno()).st_size
+        file = ModelFile(path)
+        self.size = file.size
+        self._source: ByteSource = file
+        if file.size <= _MAX_IN_MEMORY_BYTES:
+            with contextlib.closing(file):
+                self._source = InMemory(file.read(0, file.size))
+        else:
+            file.wait_until_changes_show()
 
-    def region(self, offset: int, length: int) -> Callable[[], Array]:
-        """Return a function that maps a range of bytes into memory. They are unmapped when its array is dropped."""
+    def region(self, offset: int, length: int) -> Region:
+        """Return a range of the file's bytes without reading them, or raise `FormatError` if the file is too short."""
         if offset < 0 or offset + length > self.size:
             raise FormatError(f"the data file {self._name!r} has {self.size} bytes, but {offset + length} are needed")
-
-        def map_bytes() -> Array:
-            if not length:  # An empty range cannot be mapped.
-                return np.zeros(0, np.uint8)
-            return np.asarray(np.memmap(self._file, np.uint8, "r", offset, (length,)))
-
-        return map_bytes
+        return Region(self._source, offset, length)
 
 
 def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array:
@@ -77,7 +79,7 @@ def from_bytes(data: Array, dtype: ElementType, shape: tuple[int, ...]) -> Array
 
 
 class RegionLoader(PartialLoader):
-    """Reads a tensor from a region of the model's own file."""
+    """Reads a tensor from a region of the model's own file or of a side file."""
 
     __slots__ = ("_dtype", "_region", "_shape")
 

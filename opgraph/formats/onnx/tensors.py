@@ -134,8 +134,8 @@ class TensorReader:
             raise _wrong_length_error(proto, dtype, byte_count, length)
         if location not in self._side_files:
             self._side_files[location] = SideFile(self._model_path, location)
-        map_bytes = self._side_files[location].region(offset, length)
-        return Tensor.lazy(dtype, shape, lambda: from_bytes(map_bytes(), dtype, shape), proto)
+        region = self._side_files[location].region(offset, length)
+        return Tensor.lazy(dtype, shape, RegionLoader(region, dtype, shape), proto)
 
     def read_sparse(self, proto: onnx.SparseTensorProto) -> Tensor:
         """Return a lazy tensor that is expanded to a dense array when its data is needed."""

@@ -14,7 +14,7 @@ The weights are not read until someone needs them.
 import graphlib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, tostring
 
@@ -50,7 +50,7 @@ from opgraph.formats.openvino.sources import (
 )
 from opgraph.formats.openvino.version_10 import upgrade_version_10
 from opgraph.formats.side_files import ir_weights_path
-from opgraph.formats.weights import SideFile, from_bytes
+from opgraph.formats.weights import RegionLoader, SideFile
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.graph import raw_graph
@@ -59,7 +59,7 @@ from opgraph.graph.leaves import constant_op
 from opgraph.graph.names import Namer
 from opgraph.graph.node import parameter_op, raw_node
 from opgraph.graph.value import as_values
-from opgraph.types import Array, ElementType, PartialShape, Tensor, TensorType
+from opgraph.types import ElementType, PartialShape, Tensor, TensorType
 from opgraph.types.value_types import inner_tensor_type
 
 _MAX_XML_DEPTH = 100
@@ -307,21 +307,23 @@ class _NetReader:
         needed_bytes = (int(tensor_type.size) * dtype.bits + 7) // 8
         if needed_bytes and stored_bytes != needed_bytes:
             raise FormatError(f"a constant of type {tensor_type} needs {needed_bytes} bytes, found {stored_bytes}")
-        load_bytes = self._byte_loader(attributes, needed_bytes)
-        return Tensor.lazy(dtype, shape, lambda: from_bytes(load_bytes(), dtype, shape))
+        return self._lazy_tensor(attributes, dtype, shape, needed_bytes)
 
     def _read_bytes(self, attributes: Mapping[str, str]) -> Tensor:
         """Return a Const layer's data as a vector of bytes, whatever its element type."""
         size = read_attribute(attributes, "size", "int")
         if size < 0:
             raise FormatError(f"a constant cannot have {size} bytes")
-        return Tensor.lazy(ElementType.UINT8, (size,), self._byte_loader(attributes, size))
+        return self._lazy_tensor(attributes, ElementType.UINT8, (size,), size)
 
-    def _byte_loader(self, attributes: Mapping[str, str], size: int) -> Callable[[], Array]:
-        """Return a function that loads `size` bytes from the .bin file, at a Const layer's offset."""
+    def _lazy_tensor(
+        self, attributes: Mapping[str, str], dtype: ElementType, shape: tuple[int, ...], size: int
+    ) -> Tensor:
+        """Return a tensor that reads `size` bytes from the .bin file, at a Const layer's offset."""
         if self._weights is None:
             self._weights = SideFile(self._path, ir_weights_path(self._path).name)
-        return self._weights.region(read_attribute(attributes, "offset", "int"), size)
+        region = self._weights.region(read_attribute(attributes, "offset", "int"), size)
+        return Tensor.lazy(dtype, shape, RegionLoader(region, dtype, shape))
 
 
 def _find_feeding_ports(net: Element, layers: Mapping[str | None, Element]) -> dict[str | None, list[_PortKey]]:
