@@ -260,6 +260,13 @@ def test_the_choice_of_numba_does_not_depend_on_earlier_calls(monkeypatch):
     assert [numba_dispatch.should_use_numba(x, []) for x in [small, large] * 10] == [False, True] * 10
 
 
+def test_numpy_takes_over_if_numba_is_told_not_to_compile(monkeypatch):
+    monkeypatch.setenv("OPGRAPH_FAST", "1")
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    monkeypatch.setattr(numba_dispatch, "_can_numba_compile", numba_dispatch._can_numba_compile.__wrapped__)
+    assert not numba_dispatch.should_use_numba(np.zeros((1, 16, 9, 9), "f"), [])
+
+
 def test_overlapping_windows_go_to_numba_at_a_smaller_size(monkeypatch):
     monkeypatch.delenv("OPGRAPH_FAST")
     x = np.zeros((4, 512, 20, 20), "f")

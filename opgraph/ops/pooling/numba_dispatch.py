@@ -49,7 +49,7 @@ def should_use_numba(x: Array, axes: Axes) -> bool:
             continue
         if max(axis.kernel * axis.dilation, axis.stride, axis.before, axis.after) > _MAX_WINDOW_ATTRIBUTE:
             return False
-    return _is_numba_installed()
+    return _can_numba_compile()
 
 
 def _read_count(x: Array, axes: Axes) -> int:
@@ -62,8 +62,9 @@ def _read_count(x: Array, axes: Axes) -> int:
 
 
 @cache
-def _is_numba_installed() -> bool:
-    return importlib.util.find_spec("numba") is not None
+def _can_numba_compile() -> bool:
+    """Return False if numba is missing or `NUMBA_DISABLE_JIT` is set, as the kernels cannot run as plain Python."""
+    return importlib.util.find_spec("numba") is not None and not importlib.import_module("numba").config.DISABLE_JIT
 
 
 # Threads.
