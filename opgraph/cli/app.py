@@ -4,6 +4,7 @@ Importing the library takes far longer than printing the list of commands. So th
 name and summary, and imports the rest inside the functions that need it.
 """
 
+import errno
 import importlib
 import io
 import os
@@ -71,18 +72,28 @@ def main(arguments: list[str] | None = None) -> int:
         finally:
             sys.stdout.flush()  # A closed pipe must fail here, where the error is handled.
     except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer turns this into 1, which would blame the model.
+            return _EXIT_BROKEN_PIPE
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except BrokenPipeError:
-        # Python flushes stdout again as it exits, and would complain about the pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_unwritten_output()
         return _EXIT_BROKEN_PIPE
     except Exception as error:
+        _discard_unwritten_output()
         if not _report_error(error):
             raise
         return _EXIT_USAGE if isinstance(error, UsageError) else _EXIT_FAILURE
     return 0
+
+
+def _discard_unwritten_output() -> None:
+    """If stdout cannot be flushed, point it at the null device. Python flushes it again at exit, and would complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _report_error(error: Exception) -> bool:
@@ -96,6 +107,9 @@ def _report_error(error: Exception) -> bool:
         return True
     if isinstance(error, MemoryError):
         warn("error: out of memory")
+        return True
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        warn(f"error: the output cannot be written: {error.strerror}")
         return True
     location = locate_in_custom_op(error)
     if location is None:

@@ -6,6 +6,7 @@ that is a third of the time of a command on a typical model.
 """
 
 import gc
+import os
 import sys
 
 from opgraph.cli.app import main
@@ -24,6 +25,8 @@ def run_program() -> int:
 
     This changes the settings of the cycle collector for good. To run a command inside another program, call `main`.
     """
+    if sys.stdout is None:  # The process was started with its standard output closed.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     arguments = sys.argv[1:]
     if arguments and arguments[0] in _COMMANDS_WITH_LITTLE_GARBAGE and "--check" not in arguments:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -84,6 +84,23 @@ atexit.register(print, "goodbye")
     assert "kernel" in fields and (tmp_path / "log.txt").read_text().split() == [*fields, "extra"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("buffering", [[], ["-u"]], ids=["fails at the end", "fails at once"])
+def test_output_that_cannot_be_written_gives_no_traceback(buffering):
+    def run(**options):
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
+        command = [sys.executable, *buffering, "-m", "opgraph", "--version"]
+        process = subprocess.run(command, stderr=subprocess.PIPE, text=True, env=environment, **options)
+        return process.returncode, process.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed_pipe, open("/dev/full", "wb") as full_disk:
+        assert run(stdout=closed_pipe) == (141, "")
+        assert run(stdout=full_disk) == (1, "opgraph: error: the output cannot be written: No space left on device\n")
+    assert run(preexec_fn=lambda: os.close(1)) == (0, "")
+
+
 def test_main_leaves_the_collector_as_it_was(run):
     before, frozen = (gc.isenabled(), gc.get_threshold()), gc.get_freeze_count()
     run("infer unet.onnx out.onnx")
