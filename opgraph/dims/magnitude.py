@@ -37,6 +37,7 @@ class AssumedSizes(NamedTuple):
         groups: If given, `product` applies only to sizes that are in the same group.
         sides: The names of the symbols that are sides of images or volumes.
         side: The limit on each of those, in place of `size`.
+        data_size: If given, the limit on the absolute value of each number that depends on the data.
     """
 
     size: int
@@ -44,6 +45,7 @@ class AssumedSizes(NamedTuple):
     groups: SymbolGroups | None = None
     sides: frozenset[str] = frozenset()
     side: int = 0
+    data_size: int | None = None
 
 
 INT64_SIZES = AssumedSizes(size=2**31 - 2, product=2**40)
@@ -54,6 +56,9 @@ NARROW_SIZE = 16_700_000
 """The limit on a size that passes through 32 bits. The gap to 2**24 leaves room for adding a pad or a stride."""
 USUAL_SIZE = 2**20
 """A tighter limit for whole numbers in float32. A formula that is inexact even at this size is not tracked."""
+# A formula in sizes that depend on the data is tracked through float32 if it is exact at least up to this size. Such a
+# size often counts frames, and is then multiplied by some hundreds to give the length of a signal.
+_USUAL_DATA_SIZE = 10_000
 # All that a rewrite may assume of a size that is not a side. It leaves a similar gap below 2**31.
 _REWRITE_SIZE = 2_100_000_000
 
@@ -88,6 +93,17 @@ class SizeLimits:
     def stays_within(self, dim: Dim, low: int, high: int) -> bool:
         """Return True if the dim provably lies from `low` to `high` at all the assumed sizes."""
         return self._answer(lambda assumed: stays_within(dim, low, high, assumed), NARROW_SIZE)
+
+    def may_limit_data_size(self, size: Dim, limit: int) -> bool:
+        """Return whether a size that depends on the data may be assumed to be at most `limit`.
+
+        Nothing bounds such a size, so only a report may assume that, and only if it is true of ordinary data.
+        """
+        ordinary = AssumedSizes(USUAL_SIZE, USUAL_SIZE, data_size=_USUAL_DATA_SIZE)
+        if greatest_magnitude(size, ordinary) > limit:
+            return False
+        self.purpose_matters = True
+        return not self.for_rewrite
 
     def _answer(self, question: Callable[[AssumedSizes], _T], size: int) -> _T:
         """Answer a question for this inference's purpose, and note whether the other purpose's answer differs."""
@@ -134,6 +150,9 @@ def _assumed_bounds(terms: Terms, assumed: AssumedSizes) -> Interval:
         if isinstance(atom, Function):
             return atom.result_bounds([_assumed_bounds(operand.terms, assumed) for operand in atom.operands])
         assert isinstance(atom, Symbol)
+        if assumed.data_size is not None and atom.origin in (Origin.DATA, Origin.VALUE):
+            lower = max(atom.lower, min(-assumed.data_size, atom.upper))
+            return lower, min(atom.upper, max(assumed.data_size, lower))
         if math.isfinite(atom.lower) and math.isfinite(atom.upper) and atom.origin is not Origin.DATA:
             return atom.lower, atom.upper  # Declared bounds take precedence over an assumption.
         if _is_size(atom):

@@ -89,11 +89,13 @@ class FloatFormat(NamedTuple):
         scalar: `np.float32` or `np.float64`.
         limits: What may be assumed about the sizes that pass through float32.
         assume: Called as `assume(dim, limit)` whenever an answer relies on `abs(dim) <= limit`.
+        is_data_size: Tells whether a dim is a size that depends on the data.
     """
 
     scalar: type[np.floating]
     limits: SizeLimits
     assume: Callable[[Dim, int], None]
+    is_data_size: Callable[[Dim], bool] = lambda dim: False
 
     @property
     def _exact_up_to(self) -> int:
@@ -106,7 +108,10 @@ class FloatFormat(NamedTuple):
 
     def _try_assume_at_most(self, dim: Dim, limit: int, size: int = NARROW_SIZE) -> bool:
         """Return whether `abs(dim) <= limit` holds at the assumed sizes, and if so, record that it is relied on."""
-        if self._magnitude(dim, size) > limit:
+        is_small = self._magnitude(dim, size) <= limit
+        if not is_small and self.scalar is np.float32 and self.is_data_size(dim):
+            is_small = self.limits.may_limit_data_size(dim, limit)
+        if not is_small:
             return False
         self.assume(dim, limit)
         return True

@@ -479,8 +479,13 @@ class Context:
         def assume_magnitude(dim: Dim, limit: int) -> None:
             self.assume_range(dim, -limit, limit, f"{dtype} rounds larger numbers")
 
+        def is_data_size(dim: Dim) -> bool:
+            # A number that may be negative is no size, but some other element of a tensor, and can be of any magnitude.
+            depends_on_data = any(symbol.origin in (Origin.DATA, Origin.VALUE) for symbol in dim.variables)
+            return depends_on_data and self.facts.bounds(dim)[0] >= 0
+
         numpy_type = np.float32 if dtype is ElementType.FLOAT32 else np.float64
-        return FloatFormat(numpy_type, self._session.limits, assume_magnitude)
+        return FloatFormat(numpy_type, self._session.limits, assume_magnitude, is_data_size)
 
     def assume_range(self, dim: Dim, low: Bound, high: Bound, reason: str) -> None:
         """Record that this node's formulas hold only while `dim` lies from `low` to `high`.
