@@ -5,18 +5,30 @@ Text has its value at some example sizes, and then the formula, cut down to its 
 
 A formula may also have symbols for sizes that depend on the data, such as a loop's number of trips. `data_sizes` holds
 the numbers that `--set` gives those, and they are substituted into every formula.
+
+A total is partial if some node's size is unknown, or depends on the data and was not given. It then reads "at least",
+and a note says what is left out and how to have it counted.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 
 from opgraph.analysis import Cost
-from opgraph.cli.output import clip_line, format_bytes, format_count, format_sizes, wrap_text
-from opgraph.dims import Dim, symbol
+from opgraph.analysis.costs.counting import value_bytes
+from opgraph.analysis.costs.report import TOTAL_LABELS
+from opgraph.cli.loading import LoadOptions
+from opgraph.cli.output import SCREEN_WIDTH, clip_line, format_bytes, format_count, format_sizes, pluralize, wrap_text
+from opgraph.dims import Dim
+from opgraph.graph import Node
+from opgraph.graph.leaves import Parameter
+from opgraph.ops import Opaque
 
-_MAX_FORMULA_WIDTH = 64  # If a formula is wider, long names of symbols are abbreviated.
-_MAX_UNABBREVIATED_LENGTH = 5
-_TITLES = {"macs": "multiply-accumulates", "activation_bytes": "activation bytes", "peak_bytes": "peak bytes"}
+_LABEL_WIDTH = 23
+_NUMBER = re.compile(r"[\d.]+(e\d+)?")
+_MAX_NAMED = 3  # The most ops or symbols that a note lists.
 
 
 def number_or_formula(amount: Dim | None, data_sizes: Mapping[str, int]) -> int | str | None:
@@ -28,67 +40,122 @@ def number_or_formula(amount: Dim | None, data_sizes: Mapping[str, int]) -> int 
 
 
 def totals_json(cost: Cost, data_sizes: Mapping[str, int]) -> dict[str, object]:
-    """Return the totals by name, each as a number or an exact formula."""
+    """Return the totals by name, each as a number or an exact formula, and under "at_least" the partial ones."""
     numbers = cost.at(data_sizes)
     formulas = cost.texts(data_sizes) if None in numbers.values() else {}
     totals = {name: formulas[name] if number is None else number for name, number in numbers.items()}
-    return {**totals, "cache_bytes_per_token": number_or_formula(cost.cache_bytes_per_token, data_sizes)}
+    return {
+        **totals,
+        "at_least": cost.lower_bounds,
+        "cache_bytes_per_token": number_or_formula(cost.cache_bytes_per_token, data_sizes),
+    }
 
 
-def format_totals(cost: Cost, sizes: Mapping[str, int], data_sizes: Mapping[str, int], indent: str = "") -> list[str]:
-    """Return a line for each total, with its value at `sizes` and a short formula, followed by any footnotes."""
-    abbreviations: dict[str, str] = {}
+def format_totals(
+    cost: Cost,
+    model: Path,
+    loading: LoadOptions,
+    sizes: Mapping[str, int],
+    data_sizes: Mapping[str, int],
+    indent: str = "",
+) -> list[str]:
+    """Return a line for each total, with its value at `sizes` and a short formula, followed by any footnotes.
+
+    `model` and `loading` go into the command that a footnote may suggest.
+    """
     summaries = cost.summary(sizes, data_sizes)
-    if any(len(summary.text) > _MAX_FORMULA_WIDTH for summary in summaries.values()):
-        abbreviations = _abbreviate([name for name in sizes if name not in data_sizes])
-        summaries = cost.summary(sizes, data_sizes, abbreviations)
-
     rows = [("parameters", format_count(cost.parameters), f"{format_bytes(cost.parameter_bytes)} of weights")]
     for name, summary in summaries.items():
         figure = format_count(summary.figure) if name == "macs" else format_bytes(summary.figure)
         if not summary.is_complete:
-            figure += " or more"
-        relation = "=" if summary.is_exact else "~"
-        rows.append((_TITLES[name], figure, f"{relation} {summary.text}"))
+            figure = f"at least {figure}"
+        formula = f"{'=' if summary.is_exact else '~'} {summary.text}"
+        is_partial = name in cost.lower_bounds
+        if _NUMBER.fullmatch(summary.text) and (is_partial or not summary.is_exact):
+            formula = ""  # It would only repeat the figure.
+        elif is_partial:
+            formula += " + what is left out"
+        rows.append((TOTAL_LABELS[name], figure, formula))
     if cost.cache_bytes_per_token is not None:  # The model is a decoder with a key-value cache.
         bytes_per_token = cost.cache_bytes_per_token.evaluate(sizes)
         if bytes_per_token is not None:
-            formula = cost.cache_bytes_per_token.substitute(
-                {name: symbol(short) for name, short in abbreviations.items()}
-            )
-            rows.append(("cache bytes per token", format_bytes(bytes_per_token), f"= {formula}"))
+            rows.append(("cache bytes per token", format_bytes(bytes_per_token), f"= {cost.cache_bytes_per_token}"))
     width = max(len(figure) for _, figure, _ in rows)
-    lines = [clip_line(f"{indent}{title + ':':<23}{figure:>{width}}   {text}") for title, figure, text in rows]
+    lines = []
+    for label, figure, formula in rows:
+        lines += _wrap_formula(f"{indent}{label + ':':<{_LABEL_WIDTH}}{figure:>{width}}   ", formula)
 
     if sizes:
-        # This line also explains the abbreviations, as in "PSL=past_sequence_length=128".
-        labels = {name: f"{short}={name}" for name, short in abbreviations.items()}
-        labeled_sizes = {labels.get(name, name): size for name, size in sizes.items()}
-        lines += wrap_text(f"Figures are at {format_sizes(labeled_sizes)}.", indent, max_lines=3)
-    if not all(summary.is_exact for summary in summaries.values()):
+        lines += wrap_text(f"Figures are at {format_sizes(sizes)}.", indent, max_lines=3)
+    if any(formula.startswith("~") for _, _, formula in rows):
         lines.append(f"{indent}~ marks the leading terms of a formula; --json has all of it.")
-    missing = [name for name in cost.data_symbols if name not in data_sizes]
-    if missing:
-        note = f"Left out until --set gives these sizes from the data: {', '.join(missing)}"
-        lines += wrap_text(note, indent, max_lines=1)
+    for note in *_missing_size_notes(cost, sizes), *_omitted_node_notes(cost, model, loading):
+        # A command stays on one line, so that it can be pasted.
+        lines += [indent + note] if note.startswith("  opgraph ") else wrap_text(note, indent, max_lines=3)
     return lines
 
 
-def _abbreviate(symbols: Sequence[str]) -> dict[str, str]:
-    """Return a unique short name for each symbol that has a long one.
+def _wrap_formula(prefix: str, formula: str) -> list[str]:
+    """Return a formula after its prefix, continued on a second line if it is long."""
+    if len(prefix + formula) <= SCREEN_WIDTH:
+        return [(prefix + formula).rstrip()]
+    lines = [prefix.removesuffix(" ")]
+    for index, term in enumerate(re.split(r" (?=[+-] )", formula)):
+        if index and len(lines) == 1 and len(f"{lines[0]} {term}") > SCREEN_WIDTH:
+            lines.append(" " * (len(prefix) + 1))
+        lines[-1] += f" {term}"
+    return list(map(clip_line, lines))
 
-    >>> _abbreviate(["batch", "past_sequence_length"])
-    {'past_sequence_length': 'PSL'}
-    """
-    abbreviations: dict[str, str] = {}
-    taken = set(symbols)
-    for name in symbols:
-        if len(name) <= _MAX_UNABBREVIATED_LENGTH:
-            continue
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)
-        short = "".join(word[0] for word in words).upper()
-        while not short.isidentifier() or short in taken:
-            short = f"S{short}"
-        abbreviations[name] = short
-        taken.add(short)
-    return abbreviations
+
+def _missing_size_notes(cost: Cost, sizes: Mapping[str, int]) -> list[str]:
+    """Return a note on the sizes that depend on the data and were not given, if there are any."""
+    missing = cost.missing_sizes(sizes)
+    if not missing:
+        return []
+    name, example = next(iter(missing.items()))
+    what = "a size that the data decides" if len(missing) == 1 else "sizes that the data decides"
+    option = f"--set {shlex.quote(f'{name}={example}')}"
+    return [
+        f"Left out: what depends on {_list_some(list(missing))}, {what}.",
+        f"  To count that, give the size that your data has, as in {option}",
+    ]
+
+
+def _omitted_node_notes(cost: Cost, model: Path, loading: LoadOptions) -> list[str]:
+    """Return a note on the nodes whose sizes or ops are unknown, if there are any."""
+    parts = []
+    if cost.omitted_macs:
+        counts = Counter(node.op.name for node in cost.omitted_macs)
+        ops = _list_some([f"{count} {name}" for name, count in counts.most_common()])
+        parts.append(f"any multiply-accumulates of {pluralize(counts.total(), 'node')} ({ops})")
+    if cost.unsized:
+        parts.append(f"the bytes of {pluralize(len(cost.unsized), 'node')} of unknown size")
+    if not parts:
+        return []
+    first = (cost.unsized or cost.omitted_macs)[0]
+    advice = _advice(first, bool(cost.unsized), model, loading)
+    return [f"Left out: {', and '.join(parts)}.", *(f"  {line}" for line in advice)]
+
+
+def _advice(node: Node, is_unsized: bool, model: Path, loading: LoadOptions) -> list[str]:
+    """Return what to do about the first node that is left out."""
+    if type(node.op) is Opaque:
+        return [f"The op of {node} is unknown. To count it, define it in a Python file and pass that with --ops."]
+    unsized = next((value for value in node.outputs if value_bytes(value) is None), None)
+    if unsized is None:
+        if is_unsized:
+            return [f"The first is {node}: the sizes in its subgraphs, or how often they run, are not known."]
+        return [f"The first is {node}, for which opgraph has no count."]
+    if node.op.is_a(Parameter):
+        return [f"The size of the input {unsized.name!r} is unknown. If it is a tensor, give its shape with --input."]
+    return [
+        f"The first is {node}. If the input sizes decide its size, fixing them with --set gets it counted. See why:",
+        shlex.join(["opgraph", "explain", str(model), unsized.name, *loading.as_words()]),
+    ]
+
+
+def _list_some(names: list[str]) -> str:
+    """Return the first few names, and the number of the others."""
+    if len(names) <= _MAX_NAMED:
+        return ", ".join(names)
+    return f"{', '.join(names[: _MAX_NAMED - 1])} and {len(names) - _MAX_NAMED + 1} more"

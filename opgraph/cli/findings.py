@@ -60,14 +60,7 @@ class Subject(NamedTuple):
     def command(self, name: str, *arguments: str) -> tuple[str, ...]:
         """Return the words of a command on this model. `arguments` come last, and so override the user's options."""
         first_option = next((index for index, word in enumerate(arguments) if word.startswith("--")), len(arguments))
-        words = [name, str(self.path), *arguments[:first_option]]
-        loading = self.loading
-        repeatable = {"--ops": loading.op_files, "--input": loading.inputs, "--value": loading.values}
-        for option, values in (repeatable | {"--set": loading.sets}).items():
-            words += [word for value in values or () for word in (option, str(value))]
-        if loading.overhang:
-            words.append("--overhang")
-        return (*words, *arguments[first_option:])
+        return (name, str(self.path), *arguments[:first_option], *self.loading.as_words(), *arguments[first_option:])
 
 
 def collect_findings(subject: Subject, valid: ValidSizes) -> list[Finding]:

@@ -62,6 +62,14 @@ class LoadOptions:
     overhang: Annotated[bool, _OVERHANG] = False
     op_files: Annotated[list[Path] | None, _OPS] = None
 
+    def as_words(self) -> list[str]:
+        """Return these options as the words of a command line, for a command that a report suggests."""
+        repeatable = {"--ops": self.op_files, "--input": self.inputs, "--value": self.values, "--set": self.sets}
+        words = [
+            word for option, values in repeatable.items() for value in values or () for word in (option, str(value))
+        ]
+        return [*words, "--overhang"] if self.overhang else words
+
     def load_model(self, path: Path, name_dims: bool = False) -> Graph:
         """Load a model to write or run, with every option applied. `name_dims` is as for `load_for_report`."""
         graph, data_sizes = self.load_for_report(path, name_dims)

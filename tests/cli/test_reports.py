@@ -83,8 +83,8 @@ def test_cost_leads_with_totals_and_then_modules(run):
     save_layers(2)
     lines = run("cost m.onnx").splitlines()
     assert lines[0].split()[:2] == ["parameters:", "768"] and lines[1].endswith("= 768*N*T")
-    shares = [(line[:10].rstrip(), re.search(r"\S+%", line)[0]) for line in lines if "%" in line]
-    assert shares[:4] == [("layers.0", "50.0%"), ("  up", "25.0%"), ("  down", "25.0%"), ("layers.1", "50.0%")]
+    shares = [(line[:21].rstrip(), re.search(r"\S+%", line)[0]) for line in lines if "%" in line]
+    assert shares == [("layers.0-1 (sum of 2)", "100.0%"), ("  up", "50.0%"), ("  down", "50.0%")]
 
 
 def test_cost_gives_the_rest_on_request(run):

@@ -14,11 +14,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import attrs
 import sympy
 
-from opgraph.dims import Dim, maximum
+from opgraph.dims import Condition, Dim, maximum
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import indicator
 from opgraph.dims.expr import ZERO, Function, as_dim, product, replace_symbols, total
@@ -26,6 +27,7 @@ from opgraph.graph import Graph, Node, Op, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import SubgraphRuns, depends_only_on_inputs
 from opgraph.graph.leaves import Constant, Parameter
+from opgraph.ops import Opaque
 from opgraph.types import ElementType, MapSequenceType, MapType, SequenceType, Tensor, ValueType
 from opgraph.types.shape import UnknownRankError
 from opgraph.types.value_types import dims_in, inner_tensor_type
@@ -41,6 +43,9 @@ class NodeCost:
         macs_dim: The multiply-accumulates as a dim, or None if the op is not counted.
         bytes_dim: The bytes of the node's outputs as a dim, or None if a size is unknown.
         bodies: The node's subgraphs that can run. Their parameters and multiply-accumulates are included in the node's.
+        omits_macs: Whether the node may do multiply-accumulates that `macs_dim` leaves out, because a size or the op
+            is unknown. It is False for an op such as Relu, which does none.
+        omits_subgraph: Whether the node has a subgraph that may run, but is missing from `bodies`.
     """
 
     node: Node
@@ -48,6 +53,13 @@ class NodeCost:
     macs_dim: Dim | None = attrs.field(alias="macs")
     bytes_dim: Dim | None = attrs.field(alias="bytes")
     bodies: tuple[BodyCost, ...] = ()
+    omits_macs: bool = False
+    omits_subgraph: bool = False
+
+    @property
+    def omits_bytes(self) -> bool:
+        """Whether some bytes of the node's outputs, or all those of its subgraphs, are not known."""
+        return self.bytes_dim is None or self.omits_subgraph or subgraph_bytes(self) is None
 
     @property
     def macs(self) -> sympy.Expr:
@@ -80,6 +92,11 @@ class BodyCost:
         """How often the subgraph runs, if it runs at all."""
         return self._runs.times
 
+    @property
+    def when(self) -> Condition:
+        """The condition under which the subgraph runs."""
+        return self._runs.when
+
 
 def walk_node_costs(node_costs: Iterable[NodeCost]) -> Iterator[NodeCost]:
     """Yield each node's cost, followed by those of the nodes in its subgraphs."""
@@ -92,6 +109,13 @@ def walk_node_costs(node_costs: Iterable[NodeCost]) -> Iterator[NodeCost]:
 def subgraph_attribute_name(node: Node, graph: Graph) -> str:
     """Return the name of the node's attribute that holds this subgraph, or else the subgraph's own name."""
     return next((name for name, field in node.op.field_values().items() if field is graph), graph.name)
+
+
+class _MacCount(NamedTuple):
+    """The multiply-accumulates of some nodes, or None if none is counted, and whether there may be more."""
+
+    amount: Dim | None
+    is_partial: bool
 
 
 class CostCounter:
@@ -111,7 +135,7 @@ class CostCounter:
         self.converted_weights: set[Value] = set()
         self._simplify = simplify
         self._outer_values: dict[Value, Value] = {}  # For each placeholder, the outermost value that it stands for.
-        self._macs_of_calls: dict[Inference, Dim | None] = {}  # Equal calls of a function share one `Inference`.
+        self._macs_of_calls: dict[Inference, _MacCount] = {}  # Equal calls of a function share one `Inference`.
 
     def count_graph(self, inference: Inference, in_function: bool = False) -> tuple[NodeCost, ...]:
         """Return the cost of each node in a graph, other than the constants.
@@ -129,19 +153,21 @@ class CostCounter:
 
     def _count_node(self, inference: Inference, node: Node, in_function: bool) -> NodeCost:
         bodies = tuple(self._count_subgraphs(inference, node, in_function))
-        macs = self._count_macs(inference, node, bodies, in_function)
+        macs, omits_macs = self._count_macs(inference, node, bodies, in_function)
+        omits_subgraph = bool(node.subgraphs) and _omits_subgraph(inference, node, bodies)
+        omits_macs |= omits_subgraph
         if in_function:
-            return NodeCost(node, parameters=0, macs=macs, bytes=None, bodies=bodies)
+            return NodeCost(node, parameters=0, macs=macs, bytes=None, bodies=bodies, omits_macs=omits_macs)
 
         operands = [self._outer_values.get(value, value) for value in node.operands if value is not None]
         parameters = self._count_new_weights(node, operands)
         parameters += sum(inner.parameters for body in bodies for inner in body.nodes)
         if self._only_converts_weights(node, operands):
             self.converted_weights.update(node.outputs)
-            return NodeCost(node, parameters, macs, bytes=ZERO)
+            return NodeCost(node, parameters, macs, bytes=ZERO, omits_macs=omits_macs)
         known_sizes = [size for size in output_bytes(node, bodies) if size is not None]
         all_bytes = total(known_sizes) if len(known_sizes) == len(node.outputs) else None
-        return NodeCost(node, parameters, macs, all_bytes, bodies)
+        return NodeCost(node, parameters, macs, all_bytes, bodies, omits_macs, omits_subgraph)
 
     def _count_subgraphs(self, inference: Inference, node: Node, in_function: bool) -> Iterator[BodyCost]:
         """Yield the cost of each subgraph that can run, and for which inference knows how often it does."""
@@ -174,29 +200,41 @@ class CostCounter:
         others_are_constant = all(value.tensor is not None for value in others)
         return has_weights and others_are_constant and node.op.has_kernel and not node.subgraphs
 
-    def _count_macs(
-        self, inference: Inference, node: Node, bodies: Sequence[BodyCost], in_function: bool
-    ) -> Dim | None:
+    def _count_macs(self, inference: Inference, node: Node, bodies: Sequence[BodyCost], in_function: bool) -> _MacCount:
         """Return a node's multiply-accumulates: those of its subgraphs, of its op, or of the function that it calls."""
-        if any(inner.macs_dim is not None for body in bodies for inner in body.nodes):
-            return _sum_over_bodies(bodies, lambda body: _sum_macs(body.nodes) or ZERO)
+        inner_costs = [inner for body in bodies for inner in body.nodes]
+        if any(inner.macs_dim is not None or inner.omits_macs for inner in inner_costs):
+            macs = _sum_over_bodies(bodies, lambda body: _sum_macs(body.nodes) or ZERO)
+            return _MacCount(macs, is_partial=macs is None or any(inner.omits_macs for inner in inner_costs))
 
         def type_of(value: Value) -> ValueType:
             # The types in a function differ from call to call. Elsewhere `Value.type` has them in their simplest form.
             return inference.type(value) if in_function else value.type
 
         macs = None
-        if type(node.op).macs is not Op.macs:  # Most ops have no count, and their types need not be looked up.
+        has_count = type(node.op).macs is not Op.macs  # Most ops have none, and their types need not be looked up.
+        if has_count:
             with contextlib.suppress(UnknownRankError):
                 input_types = [None if value is None else type_of(value) for value in node.operands]
                 macs = node.op.macs(input_types, list(map(type_of, node.outputs)))
+        is_partial = macs is None and (has_count or type(node.op) is Opaque)
         if macs is None and (callee := inference.callee(node)) is not None:
             if callee not in self._macs_of_calls:
-                self._macs_of_calls[callee] = _sum_macs(self.count_graph(callee, in_function=True))
-            macs = self._macs_of_calls[callee]
+                inner_costs = list(self.count_graph(callee, in_function=True))
+                omits_macs = any(inner.omits_macs for inner in inner_costs)
+                self._macs_of_calls[callee] = _MacCount(_sum_macs(inner_costs), omits_macs)
+            macs, is_partial = self._macs_of_calls[callee]
             if macs:
                 macs = self._simplify(macs)
-        return macs if macs is not None and macs.is_known else None
+        if macs is not None and not macs.is_known:
+            return _MacCount(None, is_partial=True)
+        return _MacCount(macs, is_partial)
+
+
+def _omits_subgraph(inference: Inference, node: Node, bodies: Sequence[BodyCost]) -> bool:
+    """Return whether inference says nothing of a node's subgraphs, or not how often one of them runs."""
+    inferred = [graph for graph in node.subgraphs if inference.body(node, graph) is not None]
+    return not bodies or len(bodies) < len(inferred)
 
 
 def _sum_macs(node_costs: Iterable[NodeCost]) -> Dim | None:

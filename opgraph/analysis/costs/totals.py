@@ -8,6 +8,7 @@ multiples of *units*, which are dims whose terms have no common factor. Adding `
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -77,6 +78,14 @@ class Total:
         sizes = NamedSizes(sizes)
         return sum((unit.evaluate(sizes) or 0) * multiple for unit, multiple in self.multiples.items())
 
+    def parts_by_symbol(self, sizes: Mapping[str, int]) -> Counter[str]:
+        """Return for each symbol how much of the sum depends on it, at these sizes."""
+        sizes = NamedSizes(sizes)
+        parts = Counter[str]()
+        for unit, multiple in self.multiples.items():
+            parts.update(dict.fromkeys(unit.symbols, (unit.evaluate(sizes) or 0) * multiple))
+        return parts
+
     def to_sympy(self) -> sympy.Expr:
         return sympy.Add(*(unit.to_sympy() * multiple for unit, multiple in self.multiples.items()))
 
@@ -104,7 +113,7 @@ class Summary(NamedTuple):
         text: The formula, or only its leading terms.
         is_exact: Whether `text` is the whole formula.
         figure: The total at the sizes that were asked for.
-        is_complete: False if `figure` leaves out some parts, because their sizes depend on the data.
+        is_complete: False if `figure` leaves out some parts, because their sizes are unknown or depend on the data.
     """
 
     text: str
@@ -118,6 +127,7 @@ def summarize(
     sizes: Mapping[str, int],
     fixed: Mapping[str, int],
     short_names: Mapping[str, str],
+    examples: Mapping[str, int],
     rival_units: Collection[Dim] = (),
 ) -> Summary:
     """Summarise a total, or the greatest of several.
@@ -127,6 +137,7 @@ def summarize(
         sizes: The sizes at which to give the figure, and to judge which terms lead. They include the `fixed` ones.
         fixed: The sizes to put into the formula in place of their symbols.
         short_names: Other names for symbols, to use in the formula.
+        examples: Sizes by which to judge which terms lead, for the symbols that `sizes` lacks.
         rival_units: If there are several totals, the units of them all.
     """
     figure = total.evaluate_known_part(sizes)
@@ -148,5 +159,6 @@ def summarize(
         if len(text) <= _MAX_EXACT_LENGTH:
             return Summary(text, is_exact=True, figure=figure, is_complete=is_complete)
     renamed_sizes = {short_names.get(name, name): size for name, size in sizes.items()}
+    renamed_sizes |= {name: size for name, size in sorted(examples.items()) if name not in sizes}
     text = format_leading_terms(shown.multiples, renamed_sizes)
     return Summary(text, is_exact=False, figure=figure, is_complete=is_complete)

@@ -9,7 +9,6 @@ import enum
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 from typing import Annotated
 
 import typer
@@ -23,14 +22,11 @@ from opgraph.cli.loading import LoadOptions
 from opgraph.cli.module_tree import Figures, build_tree, visible_modules
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import (
-    clip_line,
     format_bar,
-    format_bytes,
     format_count,
     format_sizes,
     node_json,
     node_label,
-    pluralize,
     print_json,
     print_lines,
     print_table,
@@ -43,7 +39,6 @@ from opgraph.graph import Node
 
 _DEFAULT_TABLE_LINES = 38
 _NAME_WIDTH = 52
-_FIGURE_TITLES = ("multiply-accumulates", "parameters", "activations", "nodes")  # One for each field of `Figures`.
 
 
 class _Grouping(enum.StrEnum):
@@ -76,15 +71,17 @@ def cost(
         report = analysis.cost(graph)
         # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
         data_sizes = {name: size for name, size in data_sizes.items() if name in report.data_symbols}
+        report.at(data_sizes)  # This refuses sizes at which the formulas do not hold.
         largest_fit = None if memory_limit is None else report.fit(memory_limit, data_sizes)
     if as_json:
         print_json(_cost_json(report, data_sizes) | {"fit": largest_fit})
     else:
         sizes = (report.valid_sizes.typical() or {}) | data_sizes
-        print_lines(*format_totals(report, sizes, data_sizes))
+        print_lines(*format_totals(report, model, loading, sizes, data_sizes))
         if fit is not None:
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
-            print_lines(f"With the weights, {fit} fits {answer}")
+            proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""
+            print_lines(f"With the weights, {fit} fits {answer}{proviso}")
         print_lines("")
         if show_all and by is None and top is None:
             _print_every_node(report, data_sizes)
@@ -103,6 +100,7 @@ def _cost_json(report: Cost, data_sizes: Mapping[str, int]) -> dict[str, object]
         **totals_json(report, data_sizes),
         "nodes": [_node_cost_json(row, data_sizes) for row in report.nodes],
         "uncounted": report.uncounted,
+        "omitted_macs": [node_json(node) for node in report.omitted_macs],
         "unsized": [node_json(node) for node in report.unsized],
     }
 
@@ -125,11 +123,16 @@ def _node_cost_json(row: NodeCost, data_sizes: Mapping[str, int]) -> dict[str, o
 
 
 def _print_every_node(report: Cost, data_sizes: Mapping[str, int]) -> None:
-    """Print a table of all nodes with their exact formulas. A cell is empty if its amount is not known."""
+    """Print a table of all nodes with their exact formulas. An op that does no multiply-accumulates has no entry."""
     table = []
     for row in walk_node_costs(report.nodes):
-        amounts = [number_or_formula(amount, data_sizes) for amount in (row.macs_dim, row.bytes_dim)]
-        cells = ["" if amount is None else amount for amount in amounts]
+        cells = []
+        for amount, is_partial in (row.macs_dim, row.omits_macs), (row.bytes_dim, row.bytes_dim is None):
+            value = number_or_formula(amount, data_sizes)
+            if is_partial:
+                cells.append(f"at least {value}" if value else "unknown")
+            else:
+                cells.append("" if value is None else str(value))
         table.append([node_label(row.node), row.node.op.name, row.parameters, *cells])
     headers = ["node", "op", "parameters", "multiply-accumulates", "activation bytes"]
     print_table(headers, table, right_aligned=["parameters"])
@@ -144,6 +147,8 @@ def _print_breakdown(report: Cost, sizes: Mapping[str, int], grouping: _Grouping
     if grouping is _Grouping.MODULE:
         title = "module"
         rows = [("  " * depth + module.name, module.figures) for depth, module in visible_modules(root, max_lines)]
+        if any(body.when.evaluate(sizes) is None for row in walk_node_costs(report.nodes) for body in row.bodies):
+            hint = f"An If counts the dearer of its branches. {hint}"
     else:
         title = "op" if grouping is _Grouping.OP else "node"
         ranking = _rank_by_cost(report, sizes, by_op=grouping is _Grouping.OP)
@@ -166,39 +171,54 @@ def _rank_by_cost(report: Cost, sizes: Mapping[str, int], by_op: bool) -> list[t
         key = (None, op_name) if by_op else (row.node, f"{op_name} {node_label(row.node)}")
         groups[key].append(Figures.of_node(row, sizes))
     totals = [(name, Figures.total(parts)) for (_, name), parts in groups.items()]
-    return sorted(totals, key=itemgetter(1), reverse=True)
+    # What is unknown comes first, since it may be the dearest.
+    return sorted(totals, key=lambda entry: (entry[1].unknown_macs > 0, entry[1]), reverse=True)
 
 
 def _print_shares(title: str, rows: Sequence[tuple[str, Figures]], total: Figures, hint: str) -> None:
     """Print a table of named figures with a bar for each one's share of `total`, and a footnote that ends in `hint`."""
-    # The shares are of the first figure that the model has any of, which is usually the multiply-accumulates.
-    share_field = next((index for index, figure in enumerate(total) if figure), 0)
     table = []
     for name, figures in rows:
-        share = figures[share_field] / (total[share_field] or 1)
+        _, share = _share(figures, total)
         table.append(
             [
                 shorten_name(name, _NAME_WIDTH),
                 figures.nodes,
                 format_count(figures.parameters),
-                format_bytes(figures.activation_bytes),
-                format_count(figures.macs),
-                f"{share:.1%}",
-                format_bar(share),
+                figures.bytes_text(),
+                figures.macs_text(),
+                "unknown" if share is None else f"{share:.1%}",
+                format_bar(share or 0),
             ]
         )
     number_headers = ["nodes", "parameters", "activations", "MACs", "share"]
     print_table([title, *number_headers, ""], table, right_aligned=number_headers)
-    print_lines("", f"Shares are of the {_FIGURE_TITLES[share_field]}. {hint}")
+    basis, whole = _share(total, total)
+    caveat = ", and are unknown while some of those are left out" if whole is None else ""
+    print_lines("", *wrap_text(f"Shares are of the {basis}{caveat}.", max_lines=2), hint)
+
+
+def _share(part: Figures, total: Figures) -> tuple[str, float | None]:
+    """Return the first figure that the model has any of, and a part's share of it, or None if that is unknown."""
+    if total.macs or total.unknown_macs:
+        basis, amount, whole = "multiply-accumulates (MACs)", part.macs, total.macs
+        is_unknown = part.unknown_macs or (total.unknown_macs and amount)
+    elif total.parameters:
+        basis, amount, whole, is_unknown = "parameters", part.parameters, total.parameters, 0
+    elif total.activation_bytes or total.unknown_bytes:
+        basis, amount, whole = "activations", part.activation_bytes, total.activation_bytes
+        is_unknown = part.unknown_bytes or (total.unknown_bytes and amount)
+    else:
+        basis, amount, whole, is_unknown = "nodes", part.nodes, total.nodes, 0
+    return basis, None if is_unknown else amount / (whole or 1)
 
 
 def _print_footnotes(report: Cost) -> None:
-    """Print what the figures include, and which ops and nodes they leave out."""
+    """Print what the figures include, and which ops compute something that is not among the multiply-accumulates."""
+    ops = [row.node.op for row in walk_node_costs(report.nodes) if row.macs_dim is None and not row.omits_macs]
+    names = sorted({op.name for op in ops if not (op.is_elementwise or op.is_view or op.moved_inputs is not None)})
+    text = "MACs count convolutions, matrix products, recurrent layers and attention, but not elementwise ops"
+    print_lines(*wrap_text(f"{', '.join([text, *names])} or copies.", max_lines=3))
     print_lines(
-        "MACs: convolutions, matrix products, recurrent layers and attention. The peak: inputs and live activations."
+        "Activations are the outputs of all nodes. The peak is the most that inputs and activations take at once."
     )
-    if report.uncounted:
-        print_lines(*wrap_text(f"Not counted: {', '.join(report.uncounted)}", max_lines=2))
-    if report.unsized:
-        count = pluralize(len(report.unsized), "node")
-        print_lines(clip_line(f"Of unknown size, so left out: {count}, from {report.unsized[0]} on"))

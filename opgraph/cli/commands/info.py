@@ -66,7 +66,7 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     screen.show_section("Outputs", _tensor_lines([(value.name, value.type) for value in graph.outputs]))
     screen.show_section("Sizes", _rule_lines(valid))
     example_sizes = (valid.typical() or {}) | data_sizes
-    screen.show_section("Cost", format_totals(cost, example_sizes, data_sizes, _INDENT))
+    screen.show_section("Cost", format_totals(cost, model, loading, example_sizes, data_sizes, _INDENT))
     op_list = ", ".join(f"{name}:{count}" for name, count in counts.most_common())
     screen.show_section("Ops", wrap_text(op_list, _INDENT, max_lines=3))
     screen.show_section("Problems and notes", _finding_lines(findings, screen.lines_left - _HEADING_LINES))

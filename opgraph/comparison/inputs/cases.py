@@ -150,7 +150,7 @@ def _reachable_subgraphs(graph: Graph) -> tuple[tuple[bool, ...], ...]:
 
 def _typical_sizes(cost: Cost, distinct: bool) -> list[Sizes]:
     """Return valid sizes for each of the `_SIZE_TARGETS`, without duplicates."""
-    usual_peak = cost.at(cost.valid_sizes.typical() or {})["peak_bytes"]
+    usual_peak = cost.at(cost.valid_sizes.typical() or {}, check=False)["peak_bytes"]
     is_tiny = usual_peak is not None and usual_peak < _TINY_MODEL_BYTES
     typical: list[Sizes] = []
     for target in _SIZE_TARGETS:
@@ -188,7 +188,7 @@ def _shrink_until_affordable(cost: Cost, target: _SizeTarget, distinct: bool) ->
 
 def _load(cost: Cost, sizes: Mapping[str, int]) -> float:
     """Return the work or the memory of a run, whichever is the greater share of its limit. An unknown one is 0."""
-    totals = cost.at(sizes)
+    totals = cost.at(sizes, check=False)
     return max((totals["macs"] or 0) / _MAX_MACS, (totals["peak_bytes"] or 0) / _MAX_BYTES)
 
 

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from opgraph.dims import Dim
-from opgraph.dims.expr import product
+from opgraph.dims.expr import ZERO, product
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
@@ -267,9 +267,10 @@ class Einsum(Op):
         return cast_like(np.einsum(equation, *map(widen_floats, inputs), optimize=len(inputs) > 1), inputs[0])
 
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim | None:
-        # One input needs no products, and the cost of three or more depends on the order in which they are combined.
-        if len(inputs) != 2:
-            return None
+        if len(inputs) == 1:
+            return ZERO
+        if len(inputs) > 2:
+            return None  # The cost depends on the order in which the inputs are combined.
         return product(product(dims) for dims in self._dims_by_letter(None, inputs).values())
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:

@@ -145,8 +145,8 @@ def _fit_in_memory(
         return {name: min(edge, length) for name, length in max_lengths.items()}
 
     def bytes_needed(edge: int) -> int:
-        peak = cost.at({**sizes, **tile_with_edge(edge)})["peak_bytes"]
-        if peak is None:
+        peak = cost.at({**sizes, **tile_with_edge(edge)}, check=False)["peak_bytes"]
+        if peak is None or cost.unsized:
             raise ShapeError("some sizes are unknown or depend on the data, so the memory needed is not known")
         return peak + cost.parameter_bytes
 
