@@ -32,21 +32,21 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "info": _Command("info", "What there is to know of a model, on one screen."),
-    "shapes": _Command("shapes", "Every tensor's shape, as formulas of the input sizes."),
-    "sizes": _Command("sizes", "Which input sizes the model accepts."),
-    "explain": _Command("sizes", "Where each dim of a tensor comes from."),
-    "cost": _Command("cost", "Parameters, multiply-accumulates and memory."),
-    "field": _Command("field", "Receptive fields, and how to cut an input into tiles."),
-    "diff": _Command("diff", "Compare two models, and find where they part."),
+    "info": _Command("info", "Sum a model up on one screen, with any problems."),
+    "shapes": _Command("shapes", "List each tensor's shape as a formula of the input sizes."),
+    "sizes": _Command("sizes", "Show which input sizes the model accepts."),
+    "explain": _Command("sizes", "Trace each dim of a tensor back to the inputs."),
+    "cost": _Command("cost", "Count parameters, multiply-accumulates and memory."),
+    "field": _Command("field", "Show receptive fields, and how to cut an input into tiles."),
+    "diff": _Command("diff", "Run two models, and find the first tensor that differs."),
     "infer": _Command("write", "Write the model with every tensor's shape in it."),
     "fold": _Command("write", "Compute ahead of time whatever is constant."),
-    "simplify": _Command("write", "Fold, and remove or merge nodes."),
+    "simplify": _Command("write", "Fold constants, and remove or merge nodes."),
     "cut": _Command("cut", "Write the part of a model between some tensors."),
     "batch": _Command("adapt", "Give the model a batch axis."),
-    "pad": _Command("adapt", "Let the model take any size."),
+    "pad": _Command("adapt", "Add padding so that the model takes any input size."),
     "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
-    "run": _Command("run", "Evaluate the model, whole or in tiles."),
+    "run": _Command("run", "Run the model, whole or in tiles."),
     "draw": _Command("draw", "Draw the graph."),
 }
 
@@ -158,5 +158,7 @@ def _global_options(
 ) -> None:
     """Exact symbolic shapes, valid input sizes and simplification for ONNX and OpenVINO models.
 
-    Exit status: 0 done, 1 the model or the sizes are at fault, 2 wrong usage.
+    Start with `opgraph info model.onnx`. `opgraph COMMAND --help` shows a command's options and an example.
+
+    The exit status is 0 for success, 1 if the model or the sizes are at fault, and 2 for wrong usage.
     """

@@ -16,6 +16,7 @@ from opgraph.cli.loading import LoadOptions
 from opgraph.cli.output import count_unknown_ops, format_sizes, pluralize
 from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
+from opgraph.dims.conditions import all_of
 from opgraph.graph import Graph, Value
 from opgraph.graph.inference.model import depends_on_data
 from opgraph.types import ValueType
@@ -70,6 +71,7 @@ def collect_findings(subject: Subject, valid: ValidSizes) -> list[Finding]:
         *gaps,
         *_repeated_labels(subject),
         *_fixed_sizes(subject, valid),
+        *_saved_assumptions(subject),
         *_doubtful_labels(subject, valid),
         *_branch_flags(subject),
         *_shape_findings(subject, has_known_cause=bool(gaps)),
@@ -123,6 +125,16 @@ def _fixed_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
         yield Finding(Severity.WARNING, text, "To write a model that declares what it needs:", command)
 
 
+def _saved_assumptions(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for the conditions that opgraph has recorded in the file, unless `--set` may have added some."""
+    if subject.graph.assumed and not subject.loading.sets:
+        text = (
+            f"opgraph wrote this model on the assumption that {all_of(subject.graph.assumed)}, and recorded that in "
+            "the file. Runtimes do not check it, and at other sizes the results may be wrong."
+        )
+        yield Finding(Severity.WARNING, text, "Check the sizes in the code that calls the model.")
+
+
 def _doubtful_labels(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
     for label in valid.doubtful_labels[:1]:
         text = (
@@ -174,7 +186,7 @@ def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding
         first = data_dependent[0]
         text = (
             f"The shapes of {pluralize(len(data_dependent), 'tensor')} depend on the values in the inputs, so fixing "
-            f"the input shapes will not make the model static. The first is from {first.node}."
+            f"the input shapes may not make the model static. The first is from {first.node}."
         )
         yield Finding(Severity.NOTE, text, "To see why:", subject.command("explain", first.name))
     incomplete = [value for value, value_type in types.items() if value_type in incomplete_types]
@@ -182,7 +194,7 @@ def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding
         first = incomplete[0]
         text = (
             f"opgraph could not work out the full shape of {pluralize(len(incomplete), 'tensor')}, so the sizes and "
-            f"costs above may be incomplete. That is no fault of the model. The first is from {first.node}."
+            f"costs above may be incomplete. The model itself may be fine. The first is from {first.node}."
         )
         yield Finding(Severity.NOTE, text, "To see why:", subject.command("explain", first.name))
 

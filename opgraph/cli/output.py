@@ -201,14 +201,6 @@ def interface_json(graph: Graph) -> dict[str, dict[str, str]]:
     }
 
 
-def print_interface(graph: Graph) -> None:
-    """Print a table of a graph's required inputs and its outputs, with their types."""
-    interface = interface_json(graph)
-    rows = [("input", *entry) for entry in interface["inputs"].items()]
-    rows += [("output", *entry) for entry in interface["outputs"].items()]
-    print_table(["", "tensor", "type"], rows)
-
-
 # Progress bars.
 
 

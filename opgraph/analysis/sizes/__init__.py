@@ -12,4 +12,5 @@ The entry point is `opgraph.valid_sizes`.
 - `where`: reads the further condition that a caller may ask the sizes to meet.
 - `branches`: the further rules of subgraphs that run only for some data.
 - `defaults`: guesses the sizes that people would use, for examples.
+- `metadata`: reads those sizes from the model's metadata, where an exporter has recorded them.
 """

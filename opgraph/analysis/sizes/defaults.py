@@ -1,7 +1,8 @@
 """Guesses the sizes that people usually give a model's inputs, such as 224 for the side of an image.
 
-The guesses come from the inputs' ranks and element types, and from the symbols' names. They are only targets for a
-search among the valid sizes, so a bad guess gives an odd example, but never an invalid one.
+The guesses come from the inputs' ranks and element types, and from the symbols' names, unless the model's metadata
+states the sizes. They are only targets for a search among the valid sizes, so a bad guess gives an odd example, but
+never an invalid one.
 """
 
 import itertools
@@ -34,9 +35,16 @@ class DefaultSizes:
         inputs: The types of the model's inputs.
         symbols: The names of the inputs' symbols.
         conditions: What the model needs of the sizes. These show which symbols are meant to be equal, or to add up.
+        stated: The sizes that the model's metadata gives to some symbols, which take the place of guesses.
     """
 
-    def __init__(self, inputs: Sequence[TensorType], symbols: Sequence[str], conditions: Sequence[Condition]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[TensorType],
+        symbols: Sequence[str],
+        conditions: Sequence[Condition],
+        stated: Mapping[str, int],
+    ) -> None:
         inputs = [input_type for input_type in inputs if input_type.known_dims]
         self._batch_symbols = set(filter(_BATCH_NAME.fullmatch, symbols))
         if not self._batch_symbols:
@@ -47,6 +55,8 @@ class DefaultSizes:
             free_dims = [dim for dim in input_type.dims if dim.symbols - self._batch_symbols]
             for dim in free_dims:
                 self._usual_lengths.update(dict.fromkeys(dim.symbols, _usual_length(input_type, len(free_dims))))
+        self._usual_lengths.update(stated)
+        self._batch_symbols -= stated.keys()
         self._equal_to = dict(_equal_symbols(conditions, {name: index for index, name in enumerate(symbols)}))
         self._sum_of = dict(_summed_symbols(conditions))
 

@@ -20,6 +20,7 @@ from opgraph.analysis.sizes.branches import BranchRules, branch_rules, data_depe
 from opgraph.analysis.sizes.constraints import Constraint, Goal, SizeRule, SolvedConstraints, plain_set
 from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
+from opgraph.analysis.sizes.metadata import StatedSizes, stated_sizes
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
 from opgraph.analysis.sizes.where import read_goals
 from opgraph.analysis.value_range import Evaluation
@@ -42,6 +43,7 @@ from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.traversal import ancestors
+from opgraph.types import TensorType
 from opgraph.types.value_types import inner_tensor_type, map_dims
 
 
@@ -67,6 +69,7 @@ class ValidSizes:
         self._model = model = ModelRequirements(graph, rounds)
         self._symbols = model.symbols
         self._shapes = model.shapes
+        self._metadata = dict(graph.metadata)
         self._goals = [] if where is None else read_goals(original, graph, where)
         self.constraints: tuple[Constraint, ...] = (*model.constraints, *self._goals)
         self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*model.unknowns, *map(str, model.checks)]))
@@ -369,6 +372,8 @@ class ValidSizes:
     ) -> dict[str, int] | None:
         """Return valid sizes near those that are usual for such inputs, such as 224 for an image.
 
+        If the model's metadata states the sizes, as the entry `imgsz` does, then those are the usual ones.
+
         Args:
             batch: The batch size to aim at.
             scale: A factor for all the other sizes.
@@ -394,15 +399,28 @@ class ValidSizes:
             for search in searches:
                 for sizes in self._defaults.candidates(search, batch, scale, distinct):
                     if all(condition.evaluate(sizes) for condition in preferred) and not self._is_refuted(sizes):
-                        return sizes
+                        return self._with_stated(sizes) if scale == 1 and not distinct else sizes
         return None
+
+    def _with_stated(self, sizes: dict[str, int]) -> dict[str, int]:
+        """Return the sizes with those of the metadata in their place, if these are valid, even though not plain."""
+        stated = sizes | self._stated.sizes if self._stated else sizes
+        return stated if stated != sizes and not self.violations(stated) else sizes
+
+    @cached_property
+    def _input_types(self) -> list[TensorType]:
+        # A symbol that can have only one size says as much about an input as that number does, such as 3 channels.
+        fixed = NamedSizes(self.fixed)
+        return [map_dims(input_type, lambda dim: dim.substitute(fixed)) for input_type in self._model.input_types]
+
+    @cached_property
+    def _stated(self) -> StatedSizes | None:
+        return stated_sizes(self._metadata, self._input_types) if self._metadata else None
 
     @cached_property
     def _defaults(self) -> DefaultSizes:
-        # A symbol that can have only one size says as much about an input as that number does, such as 3 channels.
-        fixed = NamedSizes(self.fixed)
-        inputs = [map_dims(input_type, lambda dim: dim.substitute(fixed)) for input_type in self._model.input_types]
-        return DefaultSizes(inputs, self.symbols, [constraint.condition for constraint in self._input_constraints])
+        conditions = [constraint.condition for constraint in self._input_constraints]
+        return DefaultSizes(self._input_types, self.symbols, conditions, self._stated.sizes if self._stated else {})
 
     @cached_property
     def _search(self) -> NearestSearch:
@@ -479,6 +497,11 @@ def valid_sizes(graph: Graph, where: ConditionLike | None = None) -> ValidSizes:
 def symbols_by_name(valid: ValidSizes) -> dict[str, Symbol]:
     """Return the symbols in the inputs' shapes by name. Each has the bounds that were declared for it."""
     return dict(valid._symbols)
+
+
+def sizes_from_metadata(valid: ValidSizes) -> StatedSizes | None:
+    """Return the sizes that the model's metadata states, which need not be valid, or None if it states none."""
+    return valid._stated
 
 
 def tensor_shapes(valid: ValidSizes) -> list[tuple[Dim, ...]]:

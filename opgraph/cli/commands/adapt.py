@@ -11,7 +11,8 @@ import typer
 from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same, save_model
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Runtime, Source, Target, Tolerance
-from opgraph.cli.output import interface_json, print_interface, print_json, print_lines
+from opgraph.cli.output import interface_json, print_json, print_lines
+from opgraph.cli.shape_text import print_interface
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
 from opgraph.dims import Dim, at_least

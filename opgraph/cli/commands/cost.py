@@ -19,6 +19,7 @@ from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.module_tree import Figures, build_tree, visible_modules
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import (
@@ -78,6 +79,7 @@ def cost(
     else:
         sizes = (report.valid_sizes.typical() or {}) | data_sizes
         print_lines(*format_totals(report, model, loading, sizes, data_sizes))
+        print_lines(*origin_of_sizes(report.valid_sizes, sizes))
         if fit is not None:
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
             proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""

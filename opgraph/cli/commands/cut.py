@@ -12,7 +12,8 @@ import typer
 from opgraph.cli.checks import require_runnable, save_model
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Source, Target
-from opgraph.cli.output import interface_json, print_interface, print_json
+from opgraph.cli.output import interface_json, print_json
+from opgraph.cli.shape_text import print_interface
 from opgraph.errors import GraphError, UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors

@@ -1,4 +1,4 @@
-"""`opgraph info`, which sums a model up on one screen: its interface, valid input sizes, cost and ops.
+"""`opgraph info`, which sums a model up on one screen: its interface, valid input sizes, cost, ops and metadata.
 
 The last section lists the problems and notes that `opgraph.cli.findings` collects. Every section is cut short to keep
 within the screen, whereas `--json` leaves nothing out.
@@ -6,7 +6,7 @@ within the screen, whereas `--json` leaves nothing out.
 
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from opgraph.analysis.op_counts import count_ops
 from opgraph.cli.cost_totals import format_totals, totals_json
 from opgraph.cli.findings import Finding, Severity, Subject, collect_findings
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.metadata import metadata_lines, origin_of_sizes
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import (
     SCREEN_WIDTH,
@@ -27,6 +28,7 @@ from opgraph.cli.output import (
     shorten_name,
     wrap_text,
 )
+from opgraph.cli.shape_text import ShortForms, notes_on_shapes, wrap_type
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
@@ -37,14 +39,20 @@ _SCREEN_LINES = 60
 _HEADING_LINES = 2  # A section starts with an empty line and its title.
 _MAX_TENSOR_LINES = 7  # The limit for the inputs, and again for the outputs.
 _MAX_RULE_LINES = 8
+_MAX_OP_LINES = 4
+_MIN_METADATA_LINES = 2
+_MAX_METADATA_LINES = 14
 _NAME_WIDTH = 40
 _INDENT = "  "
 
 
 def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
-    """Print what there is to know of a model, on one screen.
+    """Sum a model up on one screen. Start here.
 
-    Example: opgraph info model.onnx
+    It shows the inputs and outputs, the input sizes that work, the cost, the ops and the metadata, and then any
+    problems, with what to do about each. A symbol is the name of a dynamic axis, such as height; --set gives it a size.
+
+    Example: opgraph info model.onnx --set height=640,width=640
     """
     graph, data_sizes = loading.load_for_report(model)
     counts = count_ops(graph)
@@ -63,13 +71,19 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
         print_json(_info_json(graph, cost, data_sizes, findings))
         return
 
-    screen.show_section("Outputs", _tensor_lines([(value.name, value.type) for value in graph.outputs]))
-    screen.show_section("Sizes", _rule_lines(valid))
+    screen.show_section("Outputs", _output_lines(graph, valid))
+    screen.show_section("Valid input sizes", _rule_lines(valid))
     example_sizes = (valid.typical() or {}) | data_sizes
-    screen.show_section("Cost", format_totals(cost, model, loading, example_sizes, data_sizes, _INDENT))
-    op_list = ", ".join(f"{name}:{count}" for name, count in counts.most_common())
-    screen.show_section("Ops", wrap_text(op_list, _INDENT, max_lines=3))
-    screen.show_section("Problems and notes", _finding_lines(findings, screen.lines_left - _HEADING_LINES))
+    origin = [_INDENT + line for line in origin_of_sizes(valid, example_sizes)]
+    screen.show_section("Cost", [*format_totals(cost, model, loading, example_sizes, data_sizes, _INDENT), *origin])
+    screen.show_section("Nodes by op", _op_lines(counts))
+    # The findings come last, but have the first claim on the lines that are left.
+    reserved = _HEADING_LINES + min(len(graph.metadata), _MIN_METADATA_LINES) if graph.metadata else 0
+    finding_lines = _finding_lines(findings, screen.lines_left - reserved - _HEADING_LINES)
+    room = screen.lines_left - len(finding_lines) - 2 * _HEADING_LINES
+    room = min(max(room, _MIN_METADATA_LINES), _MAX_METADATA_LINES)
+    screen.show_section("Metadata", metadata_lines(graph.metadata, valid, _INDENT, room))
+    screen.show_section("Problems and notes", finding_lines)
 
 
 def _info_json(
@@ -85,6 +99,7 @@ def _info_json(
         "branches": [str(branch) for branch in cost.valid_sizes.branches],
         **totals_json(cost, data_sizes),
         "ops": dict(count_ops(graph).most_common()),
+        "metadata": graph.metadata,
         "attention": [finding.to_json() for finding in findings],
     }
 
@@ -111,7 +126,7 @@ class _Screen:
 def _headline(path: Path, graph: Graph, node_count: int) -> str:
     """Return the first line, with the file's format, the opsets that it uses, its producer and its number of nodes."""
     file_format, producer = format_and_producer(graph)
-    parts = [file_format]
+    parts = [file_format.replace("ONNX IR", "ONNX, IR version")]  # Plain "IR" suggests OpenVINO's format.
     if file_format.startswith("ONNX"):
         used_domains: set[str | None] = set()
         for subgraph in graph.walk():
@@ -121,8 +136,8 @@ def _headline(path: Path, graph: Graph, node_count: int) -> str:
             if not domain or domain in used_domains:
                 parts.append(f"{domain or 'opset'} {version}")
     if producer:
-        parts.append(f"from {producer}")
-    parts.append(pluralize(node_count, "node"))
+        parts.append(f"made by {producer}")
+    parts.append(f"{pluralize(node_count, 'node')} besides constants")
     return f"{path.name}: {', '.join(filter(None, parts))}"
 
 
@@ -130,26 +145,52 @@ def _tensor_lines(tensors: Sequence[tuple[str, ValueType]]) -> list[str]:
     """Return the lines that list some tensors by name and type.
 
     If there are too many, those of one type whose names differ only in numbers, or in a final `key` or `value`, share
-    a line. So all of a decoder's cache appears as `past.*.* (24)`.
+    a line. So all of a decoder's cache appears as `past.*.* (24 tensors)`.
     """
     is_crowded = len(tensors) > _MAX_TENSOR_LINES
     groups = defaultdict[tuple[str, str], list[str]](list)
+    types = dict(tensors)
     for name, value_type in tensors:
         pattern = re.sub(r"\d+|(?<![a-z])(key|value)$", "*", name) if is_crowded else name
         groups[pattern, str(value_type)].append(name)
-    titles = [names[0] if len(names) == 1 else f"{pattern} ({len(names)})" for (pattern, _), names in groups.items()]
+    titles = [
+        names[0] if len(names) == 1 else f"{pattern} ({len(names)} tensors)" for (pattern, _), names in groups.items()
+    ]
     width = min(max(map(len, titles), default=0), _NAME_WIDTH)
 
     lines: list[str] = []
     unlisted = len(tensors)
-    for title, ((_, type_text), names) in zip(titles, groups.items()):
+    for title, names in zip(titles, groups.values()):
         prefix = f"{_INDENT}{shorten_name(title, width):<{width}}  "
-        entry = wrap_text(type_text, prefix, max_lines=2, hanging=" " * (len(prefix) + 2))
+        entry = wrap_type(types[names[0]], prefix, max_lines=3)
         if not _fits(len(lines) + len(entry), _MAX_TENSOR_LINES, is_last=unlisted == len(names)):
             return [*lines, f"{_INDENT}... and {unlisted} more; --json has all"]
         lines += entry
         unlisted -= len(names)
     return lines
+
+
+def _output_lines(graph: Graph, valid: ValidSizes) -> list[str]:
+    """Return the lines that list the outputs, and that explain the notation in their shapes."""
+    short_forms = ShortForms(graph, valid)
+    outputs = [(value.name, short_forms.shorten(value.type)) for value in graph.outputs]
+    notes = notes_on_shapes([value_type for _, value_type in outputs], short_forms, "--json")
+    return _tensor_lines(outputs) + [line for note in notes for line in wrap_text(note, _INDENT, max_lines=2)]
+
+
+def _op_lines(counts: Counter[str]) -> list[str]:
+    """Return the lines that give the number of nodes of each op, or of the most frequent ops if there are many."""
+    rows: list[list[str]] = []
+    for name, count in counts.most_common():
+        entry = f"{count} {shorten_name(name, _NAME_WIDTH)}"
+        if rows and len(_INDENT + ", ".join([*rows[-1], entry])) < SCREEN_WIDTH:
+            rows[-1].append(entry)
+        else:
+            rows.append([entry])
+    if len(rows) > _MAX_OP_LINES:
+        rest = sum(map(len, rows[_MAX_OP_LINES - 1 :]))
+        rows[_MAX_OP_LINES - 1 :] = [[f"... and {rest} more kinds of op; --json has all"]]
+    return [_INDENT + ", ".join(row) + ("" if row is rows[-1] else ",") for row in rows]
 
 
 def _fits(line_count: int, max_lines: int, is_last: bool) -> bool:

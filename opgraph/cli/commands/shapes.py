@@ -18,6 +18,7 @@ from opgraph.analysis.costs.counting import subgraph_attribute_name
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model, split_commas
 from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.cli.shape_text import ShortForms, notes_on_shapes
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
@@ -31,6 +32,7 @@ from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims
 
 _MAX_ELEMENTS_SHOWN = 16
+_REDUNDANT_SHARE = 0.9  # The column of nodes is left out if this share of the tensors are named after their nodes.
 
 
 class _Language(enum.StrEnum):
@@ -43,17 +45,30 @@ class _Language(enum.StrEnum):
 def shapes(
     model: Model,
     loading: LoadOptions,
-    show_all: Annotated[bool, typer.Option("--all", help="Show shape arithmetic too, with what it holds.")] = False,
-    op_names: Annotated[list[str] | None, typer.Option("--op", metavar="OP", help="Only this op's outputs.")] = None,
+    show_all: Annotated[
+        bool,
+        typer.Option("--all", help="Give exact formulas, and list shape arithmetic too, with its values."),
+    ] = False,
+    op_names: Annotated[
+        list[str] | None, typer.Option("--op", metavar="OP", help="List only the outputs of this op, such as Conv.")
+    ] = None,
     patterns: Annotated[
-        list[str] | None, typer.Option("--match", metavar="TEXT", help="Only names that have this text or pattern.")
+        list[str] | None,
+        typer.Option(
+            "--match",
+            metavar="TEXT",
+            help="List only names with this text, regex or wildcards.",
+        ),
     ] = None,
     emit: Annotated[
-        _Language | None, typer.Option(help="Print a function from the input sizes to the output shapes.")
+        _Language | None, typer.Option(help="Print source code that computes the output shapes from the input sizes.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Print the shape of every tensor, as formulas of the input sizes.
+
+    In a formula, // divides and rounds down. If the model is meant for multiples of some number, the formulas are
+    shortened for those, and a line below the table says so. For plain numbers, give the sizes with --set.
 
     Example: opgraph shapes model.onnx --input image=N,3,H,W --op Conv
     """
@@ -77,10 +92,14 @@ def shapes(
         print_lines(f"No name has {' or '.join(map(repr, patterns))}.")
         return
     shown = rows if show_all or op_names else [row for row in rows if not row.is_hidden_by_default]
-    _print_rows(shown)
+    short_forms = ShortForms(graph)
+    types = [row.value_type if show_all else short_forms.shorten(row.value_type) for row in shown]
+    if shown:
+        _print_rows(shown, types)
+    print_lines(*notes_on_shapes(types, short_forms, "--all"))
     if len(shown) < len(rows):
         hidden = pluralize(len(rows) - len(shown), "tensor")
-        print_lines(f"({hidden} of shape arithmetic or weights left out; --all shows them)")
+        print_lines(f"Not listed: {hidden} of shape arithmetic or weights. Add --all to see every tensor.")
 
 
 class _Row(NamedTuple):
@@ -124,9 +143,9 @@ class _Row(NamedTuple):
             return False
         return self.contents is not None or (self.op == "Identity" and self.value.node.inputs[0].tensor is not None)
 
-    def cells(self) -> list[str]:
+    def cells(self, value_type: ValueType) -> list[str]:
         """Return the cells for the columns node, tensor, op, type and shape. Any contents follow the shape."""
-        value_type, contents = self.value_type, self.contents
+        contents = self.contents
         shape = str(value_type.shape if isinstance(value_type, TensorType) else value_type)
         if contents:
             texts = [f"{item:.7g}" if isinstance(item, float) else str(item) for item in contents[:_MAX_ELEMENTS_SHOWN]]
@@ -208,25 +227,26 @@ def _make_matcher(pattern: str) -> Callable[[str], bool]:
     return lambda name: pattern in name or regex.search(name) is not None
 
 
-def _print_rows(rows: list[_Row]) -> None:
-    """Print the table, with a heading wherever the rows pass into a different subgraph."""
+def _print_rows(rows: list[_Row], types: list[ValueType]) -> None:
+    """Print the rows with these types, and with a heading wherever they pass into a different subgraph."""
     first_column = 1 if _node_names_are_redundant(rows) else 0
     table = []
     previous_graph = None
-    for row in rows:
+    for row, value_type in zip(rows, types):
         graph = row.value.node.graph
         if row.subgraph_path and graph is not previous_graph:
             indent = "  " * (len(row.subgraph_path) - 1)
             table.append([f"{indent}{row.subgraph_path[-1]}:"])
-        table.append(row.cells()[first_column:])
+        table.append(row.cells(value_type)[first_column:])
         previous_graph = graph
     print_table(["node", "tensor", "op", "type", "shape"][first_column:], table)
 
 
 def _node_names_are_redundant(rows: list[_Row]) -> bool:
-    """Return whether the inner tensors' names say it all, as when an exporter names them after their nodes.
+    """Return whether the inner tensors' names say nearly all, as when an exporter names them after their nodes.
 
     That is also so if the nodes have no names.
     """
     names = [(row.value.name, name_of(row.value.node)) for row in rows if row.op != "input" and not row.value.is_output]
-    return bool(names) and all(tensor.startswith(node) or node.endswith(tensor) for tensor, node in names)
+    redundant = sum(tensor.startswith(node) or node.endswith(tensor) for tensor, node in names)
+    return bool(names) and redundant >= _REDUNDANT_SHARE * len(names)

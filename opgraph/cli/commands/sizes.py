@@ -16,6 +16,7 @@ from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
 from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites, neighbours_of_each
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import format_sizes, node_json, print_json, print_lines
 from opgraph.dims.search import Neighbors
@@ -115,6 +116,7 @@ def _print_rules(valid: ValidSizes) -> None:
     examples = _nonempty_examples(valid)
     if examples:
         print_lines("Examples:", *(f"  {format_sizes(example)}" for example in examples))
+        print_lines(*origin_of_sizes(valid, examples[0]))
     elif valid.symbols and not valid.is_empty:
         print_lines("No example was found, so there may be no such sizes.")
 
