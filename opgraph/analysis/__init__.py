@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from opgraph.analysis.costs.report import Cost, cost
     from opgraph.analysis.costs.totals import Summary
     from opgraph.analysis.explanation import Explanation, Step, explain
-    from opgraph.analysis.receptive_fields.field import AxisField, ReceptiveField, receptive_field
+    from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
+    from opgraph.analysis.receptive_fields.field import ReceptiveField, receptive_field
     from opgraph.analysis.sizes.branches import BranchRules
     from opgraph.analysis.sizes.constraints import Constraint, SizeRule
     from opgraph.analysis.sizes.valid import ValidSizes, valid_sizes
@@ -35,6 +36,7 @@ __all__ = [
     "Constraint",
     "Cost",
     "Explanation",
+    "FieldPart",
     "NodeCost",
     "ReceptiveField",
     "SizeRule",
@@ -58,7 +60,8 @@ if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any 
             "costs.report": ["Cost", "cost"],
             "costs.totals": ["Summary"],
             "explanation": ["Explanation", "Step", "explain"],
-            "receptive_fields.field": ["AxisField", "ReceptiveField", "receptive_field"],
+            "receptive_fields.axis_field": ["AxisField", "FieldPart"],
+            "receptive_fields.field": ["ReceptiveField", "receptive_field"],
             "sizes.branches": ["BranchRules"],
             "sizes.constraints": ["Constraint", "SizeRule"],
             "sizes.valid": ["ValidSizes", "valid_sizes"],

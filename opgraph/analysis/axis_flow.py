@@ -99,7 +99,7 @@ class AxisFlow(Transformer[int]):
         missing = [name for name in model.symbols if name not in self.sizes]
         if missing:
             raise UsageError(f"a size is needed for {', '.join(missing)}")
-        self._graph = graph = _copy_at_sizes(model, self.sizes)
+        self._graph = graph = copy_at_sizes(model, self.sizes)
         self.steps: list[FlowStep] = []
         self.types: list[TensorType] = []
         self.holds_data: list[bool] = []
@@ -117,7 +117,7 @@ class AxisFlow(Transformer[int]):
         """Return the number of the model's tensor of this name."""
         value = self._graph.value(name)
         if value not in self.results:
-            raise UsageError(f"{name!r} lies in a subgraph; only the model's own tensors have a field")
+            raise UsageError(f"{name!r} lies in a loop, or in a branch that may not run, and so has no field")
         return self.results[value]
 
     def shape(self, tensor: int) -> StaticShape:
@@ -154,7 +154,7 @@ class AxisFlow(Transformer[int]):
         return len(self.types) - 1
 
 
-def _copy_at_sizes(model: Graph, sizes: Mapping[str, int]) -> Graph:
+def copy_at_sizes(model: Graph, sizes: Mapping[str, int]) -> Graph:
     """Return a copy of the model with its symbols fixed, or raise a `ShapeError` if it does not run at these sizes."""
     graph = model.clone()
     # The types that the file declares (the hints) may be for other sizes. They stay only where a shape rule needs them.

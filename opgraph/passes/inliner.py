@@ -105,6 +105,17 @@ def with_functions_inlined(graph: Graph) -> Graph:
     return graph
 
 
+def with_known_branches_taken(graph: Graph) -> Graph:
+    """Return a copy of the graph without the Ifs whose branch is known, or the graph itself if it has no subgraphs."""
+    if not nodes_with_subgraphs(graph):
+        return graph
+    graph = graph.clone()
+    for _ in range(MAX_NESTING + 1):  # A branch that one round has taken may hold more Ifs.
+        if not TakeKnownBranches().run(graph):
+            break
+    return graph
+
+
 def _local_calls(graph: Graph) -> list[Node]:
     """Return the calls of local functions in the graph and all its subgraphs."""
     calls = []

@@ -37,6 +37,15 @@ def vocoder(x):
     return x
 
 
+def detector(x):
+    """Return two maps of `x`, at strides of 2 and 4, flattened and concatenated as in a detector's head."""
+    fine = conv(x, strides=[2, 2], pads=[1] * 4)
+    coarse = conv(fine, strides=[2, 2], pads=[1] * 4)
+    cells = ops.Concat(axis=2)(fine.reshape(1, 2, -1), coarse.reshape(1, 2, -1), name="all")
+    fine.name, coarse.name, cells.name = "fine", "coarse", "cells"
+    return cells
+
+
 def gated_by_pooling(x):
     """Return `x` scaled by its global average, through which every output depends on the whole input."""
     return x * ops.Sigmoid()(ops.GlobalAveragePool()(x, name="culprit"))

@@ -1,20 +1,17 @@
 """Defines `receptive_field`, which tells what part of a model's inputs each element of a tensor depends on.
 
 The answers are worked out at fixed sizes on an `AxisFlow`, which lists the model's steps and how each links its axes.
-It refers to tensors by number. The size, stride and offset for each axis come from `growth.follow_axis`, and exact
+It refers to tensors by number. The size, stride and offset for each axis come from `parts.FieldFinder`, and exact
 regions from `regions.find_regions_read`.
 """
 
-import math
-from collections.abc import Iterator, Mapping
-from fractions import Fraction
+from collections.abc import Mapping
 from functools import cached_property
 
-import attrs
-import numpy as np
-
-from opgraph.analysis.axis_flow import AxisFlow, StaticShape, validate_sizes
-from opgraph.analysis.receptive_fields.growth import AxisReads, follow_axis
+from opgraph.analysis.axis_flow import AxisFlow, StaticShape, copy_at_sizes, validate_sizes
+from opgraph.analysis.receptive_fields.axis_field import AxisField
+from opgraph.analysis.receptive_fields.data_sizes import unknown_shape_error
+from opgraph.analysis.receptive_fields.parts import FieldFinder
 from opgraph.analysis.receptive_fields.regions import Positions, enclosing_range, find_regions_read
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes
@@ -23,51 +20,8 @@ from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import ShapeError, UsageError
 from opgraph.graph import Graph, Link, Node
 from opgraph.graph.argument_checks import check_graph
-from opgraph.types import Array
-
-# How many positions are followed along an axis. Their reads are periodic, and longer periods are not seen whole.
-_SAMPLED_POSITIONS = 4096
-
-
-@attrs.frozen
-class AxisField:
-    """What the positions along one axis of a tensor read of one input, away from the borders.
-
-    Position `i` reads at most `size` positions of `input_axis`, none before `offset + i*stride`. If some node lets it
-    read all of the input, that node is the `cause`, and the attributes after `cause` are None.
-    """
-
-    axis: int
-    """The axis of the tensor."""
-    input: str
-    """The name of the model's input."""
-    cause: Node | None = None
-    """The node that makes each position depend on all of the input, or None if the field is bounded."""
-    input_axis: int | None = None
-    """The axis of the input along which the field lies."""
-    size: int | None = None
-    """The most input positions that one position spans."""
-    stride: Fraction | None = None
-    """How far the field moves from one position to the next. It is below 1 after upsampling."""
-    offset: int | None = None
-    """Where the field of position 0 starts. Padding makes it negative."""
-    halo: tuple[int, int] | None = None
-    """How far position `i` reads before `i*stride`, and past `(i + 1)*stride - 1`. The second is its look-ahead."""
-    grid: int | None = None
-    """Shifting the input by a multiple of this only shifts the output. None if there is no such number."""
-
-    @property
-    def is_causal(self) -> bool:
-        """Whether no position reads a later input than its own."""
-        return self.halo is not None and self.halo[1] == 0
-
-    def __str__(self) -> str:
-        if self.halo is None:
-            return f"axis {self.axis}: all of {self.input}, from {self.cause}"
-        figures = f"size {self.size}, stride {self.stride}, offset {self.offset}"
-        if self.size != 1:
-            figures += ", causal" if self.is_causal else f", look-ahead {self.halo[1]}"
-        return f"axis {self.axis}: {figures}, along axis {self.input_axis} of {self.input}"
+from opgraph.graph.graph import nodes_with_subgraphs
+from opgraph.passes.inliner import with_known_branches_taken
 
 
 class ReceptiveField:
@@ -85,7 +39,7 @@ class ReceptiveField:
         self.tensor = self._graph.outputs[0].name if tensor is None else self._graph.value(tensor).name
         """The name of the tensor."""
         self._requested_sizes = validate_sizes(self._graph, {} if sizes is None else sizes)
-        self._latest_flow: AxisFlow | None = None
+        self._latest: tuple[dict[str, int], AxisFlow] | None = None
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -104,17 +58,23 @@ class ReceptiveField:
     def axes(self) -> tuple[AxisField, ...]:
         """The field of each axis of the tensor, in each input that it depends on."""
         flow = self._flow_at(self.sizes)
-        return tuple(_axis_fields(flow, self._find_tensor(flow)))
+        return FieldFinder(flow).axis_fields(self._find_tensor(flow))
+
+    @cached_property
+    def shape(self) -> StaticShape:
+        """The shape of the tensor at `sizes`."""
+        flow = self._flow_at(self.sizes)
+        return flow.shape(self._find_tensor(flow))
 
     def layers(self) -> list[tuple[Node, tuple[AxisField, ...]]]:
         """Return how the field grows: each node upstream that widens or rescales it, with that node's own field."""
         flow = self._flow_at(self.sizes)
         upstream = find_regions_read(flow, self._find_tensor(flow), None)
-        fields = {}
+        finder, fields = FieldFinder(flow), {}
         for step in flow.steps:
             if any(map(_widens_or_rescales, step.links)) and step.outputs[0] in upstream:
                 # Of the steps that one node decomposes into, the last one counts.
-                fields[step.node] = tuple(_axis_fields(flow, step.outputs[0]))
+                fields[step.node] = finder.axis_fields(step.outputs[0])
         return list(fields.items())
 
     def region(
@@ -155,16 +115,26 @@ class ReceptiveField:
 
     def _flow_at(self, sizes: Mapping[str, int]) -> AxisFlow:
         """Return the model's axis flow at these sizes, reusing the latest one if it fits."""
-        if self._latest_flow is None or self._latest_flow.sizes != sizes:
-            self._latest_flow = AxisFlow(self._graph, sizes)
-        return self._latest_flow
+        if self._latest is not None and self._latest[0] == sizes:
+            return self._latest[1]
+        graph, open_sizes = self._graph, sizes
+        if nodes_with_subgraphs(graph) and sizes.keys() >= set(graph.symbols):
+            # A constant or the sizes may decide an If. Only the nodes of its branch then tell what is read.
+            graph, open_sizes = copy_at_sizes(graph, validate_sizes(graph, sizes)), {}
+            value = graph.value(self.tensor)
+            if value.node.graph is graph and not value.is_output:
+                graph.add_output(value)  # It stays, even if only a branch that cannot run has used it.
+            graph = with_known_branches_taken(graph)
+            if not _has_tensor(graph, self.tensor):
+                raise UsageError(f"{self.tensor!r} lies in a branch that does not run, and so has no field")
+        self._latest = dict(sizes), AxisFlow(graph, open_sizes)
+        return self._latest[1]
 
     def _find_tensor(self, flow: AxisFlow) -> int:
         """Return the tensor's number in a flow, and check that its shape is static there."""
         tensor = flow.find_tensor(self.tensor)
-        tensor_type = flow.types[tensor]
-        if tensor_type.static_shape is None:
-            raise ShapeError(f"the shape of {self.tensor!r} does not follow from the input sizes: {tensor_type}")
+        if flow.types[tensor].static_shape is None:
+            raise unknown_shape_error(flow, self.tensor)
         return tensor
 
     def _parse_region(self, where: Mapping[int, range], shape: StaticShape) -> list[Positions]:
@@ -188,7 +158,8 @@ def receptive_field(
 
     Args:
         graph: The model.
-        tensor: The name of any tensor outside its subgraphs. The default is the first output.
+        tensor: The name of a tensor. The default is the first output. It may lie in a branch of an If, provided that
+            constants or the sizes select that branch.
         sizes: The sizes of some input symbols, at which to work the field out. The others get typical sizes.
 
     Raises:
@@ -206,6 +177,14 @@ def receptive_field(
     return ReceptiveField(graph, tensor, sizes)
 
 
+def _has_tensor(graph: Graph, name: str) -> bool:
+    try:
+        graph.value(name)
+    except UsageError:
+        return False
+    return True
+
+
 def _lies_within(positions: range, size: int) -> bool:
     return not positions or (0 <= positions[0] < size and 0 <= positions[-1] < size)
 
@@ -214,56 +193,3 @@ def _widens_or_rescales(link: Link) -> bool:
     """Return whether a link does more than copy or shift positions."""
     reach = link.reach
     return reach is not None and (reach.stride != 1 or reach.divisor != 1 or reach.first != reach.last)
-
-
-def _axis_fields(flow: AxisFlow, tensor: int) -> Iterator[AxisField]:
-    """Yield the field of each axis of a tensor, in each input that it depends on."""
-    for axis, size in enumerate(flow.shape(tensor)):
-        positions = np.arange(_SAMPLED_POSITIONS)
-        dependences = follow_axis(flow, tensor, axis, positions)
-        on_inputs = (dependences.get(source) for source in flow.inputs.values())
-        if any(isinstance(reads, AxisReads) and reads.stride is None for reads in on_inputs):
-            # Without a fixed stride the field drifts along the axis, so sample the axis from end to end instead.
-            positions = np.unique(np.linspace(0, size - 1, _SAMPLED_POSITIONS).astype(np.int64))
-            dependences = follow_axis(flow, tensor, axis, positions)
-
-        for name, source in flow.inputs.items():
-            dependence = dependences.get(source)
-            if isinstance(dependence, AxisReads):
-                input_length = flow.shape(source)[dependence.axis]
-                reads = dependence.on_whole_axis(input_length)
-                if reads is not None:
-                    yield _measure_field(axis, name, reads, positions, Fraction(input_length, max(size, 1)))
-                else:  # A reshape has scattered the reads over the input's axis. The earliest one is named.
-                    reshapes = (step for step in flow.steps if step.is_view and step.outputs[0] in dependences)
-                    yield AxisField(axis, name, cause=next(reshapes).node)
-            elif dependence is not None:
-                yield AxisField(axis, name, cause=dependence)
-
-
-def _measure_field(axis: int, input_name: str, reads: AxisReads, positions: Array, size_ratio: Fraction) -> AxisField:
-    """Return the size, stride and offset of a field, given what some positions along the axis read of the input.
-
-    `size_ratio` is the length of the input's axis over that of the tensor's. It stands in for a stride that varies.
-    """
-    stride = size_ratio if reads.stride is None else reads.stride
-    # Position `i` stands for the inputs from `floor(i*stride)` to `ceil((i + 1)*stride) - 1`.
-    own_first = positions * stride.numerator // stride.denominator
-    own_last = ((positions + 1) * stride.numerator - 1) // stride.denominator
-    offset = int((reads.first - own_first).min())
-    look_ahead = int((reads.last - own_last).max())
-    grid = None
-    if reads.stride:
-        # A shift of the input must move every tensor on the way by a whole number of positions. A shift of 1
-        # moves a tensor by `path_stride / stride`, so the shift must be a multiple of each such denominator.
-        grid = math.lcm(*((path_stride / stride).denominator for path_stride in reads.path_strides))
-    return AxisField(
-        axis,
-        input_name,
-        input_axis=reads.axis,
-        size=int((reads.last - reads.first).max()) + 1,
-        stride=stride,
-        offset=offset,
-        halo=(max(-offset, 0), max(look_ahead, 0)),
-        grid=grid,
-    )

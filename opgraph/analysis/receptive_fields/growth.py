@@ -12,12 +12,15 @@ The walk runs on an `AxisFlow`, which lists the model's nodes as *steps* and num
 ties an input axis to an output axis, and its `Reach` gives the window: output `i` reads the inputs from
 `(i*stride + first) // divisor` to `(i*stride + last) // divisor`. Where an input has no link to the axis, the positions
 are taken to read all of it, and the node is recorded as the cause.
+
+The walk also notes the places where the axis may stop being one regular window: a Concat along it, and a reshape that
+has flattened several axes into it. `parts` decides what to make of them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -45,6 +48,9 @@ class AxisReads(NamedTuple):
         last: Likewise, the last position that it reads.
         stride: How far the reads move per starting position. None if that differs between paths, or with the sizes.
         path_strides: The strides at all the tensors on the way, this one included.
+        route: The edges on the way, as pairs of a step's index and an input's, at steps that have several inputs.
+        conflict: The step that combines paths which no single window describes, if there is one.
+        is_flat: Whether the walk is to follow one axis of a flattened map, and has not reached that map yet.
     """
 
     axis: int
@@ -54,6 +60,14 @@ class AxisReads(NamedTuple):
     last: Array
     stride: Fraction | None
     path_strides: frozenset[Fraction]
+    route: frozenset[tuple[int, int]] = frozenset()
+    conflict: FlowStep | None = None
+    is_flat: bool = False
+
+    @classmethod
+    def start(cls, axis: int, size: int, positions: Array, outer: int = 1) -> AxisReads:
+        """Return the reads with which a walk starts, in which each position reads itself."""
+        return cls(axis, outer, size, positions, positions, Fraction(1), frozenset([Fraction(1)]))
 
     def through_window(self, reach: Reach, size: int) -> AxisReads:
         """Turn reads of a sliding window's output into reads of its input, whose axis has this size."""
@@ -85,26 +99,187 @@ Dependence = AxisReads | Node
 """How the starting positions depend on a tensor: they read parts of one axis, or a node makes them read all of it."""
 
 
-def follow_axis(flow: AxisFlow, tensor: int, axis: int, positions: Array) -> dict[int, Dependence]:
-    """Return how some positions along an axis of a tensor depend on each tensor upstream, by that tensor's number.
+class Join(NamedTuple):
+    """A step, such as a Concat, that lays its inputs end to end along the followed axis.
 
-    Tensors that do not depend on the elements of the model's inputs, such as weights, are left out.
+    Attributes:
+        step_index: The index of the step in the flow.
+        sides: For each input of the step by index, where each starting position reads: -1 if only before that input, 1
+            if only after it, and 0 if it reads some of it.
     """
-    one = Fraction(1)
-    size = flow.shape(tensor)[axis]
-    start = AxisReads(
-        axis, outer=1, size=size, first=positions, last=positions, stride=one, path_strides=frozenset([one])
-    )
-    dependences: dict[int, Dependence] = {tensor: start}
-    for step in reversed(flow.steps):
-        for output_index, output in enumerate(step.outputs):
-            if output not in dependences or step.reads_only_shapes:
+
+    step_index: int
+    sides: dict[int, Array]
+
+
+class Flattening(NamedTuple):
+    """A reshape that has merged several axes of its input into the followed one.
+
+    Attributes:
+        step_index: The index of the step in the flow.
+        size_before: The product of all sizes that come before those axes in the order of the elements.
+        shape: The sizes of those axes, leaving out any of 1.
+        is_aligned: Whether starting position `i` reads just element `i` of those axes.
+    """
+
+    step_index: int
+    size_before: int
+    shape: StaticShape
+    is_aligned: bool
+
+
+class AxisWalk:
+    """How some positions along an axis of a tensor depend on the model's inputs. The constructor does the walk.
+
+    Args:
+        flow: The model's steps.
+        tensor: The number of the tensor.
+        start: What the positions read of that tensor itself.
+        positions: The number by which each of them is counted, which is its distance from the start of its part.
+        unread: The edges, as in `AxisReads.route`, to those inputs of joins that the positions are known not to read.
+            With None, the positions must all exist, and the walk finds these edges itself.
+        map_axis: The shape of a flattened map, and the one of its axes to follow once the walk has reached it.
+
+    Attributes:
+        inputs: The dependence on each input that is read, by name.
+        joins: The joins on the way, the one that is furthest downstream first.
+        flattenings: Likewise, the reshapes that flatten several axes.
+        unread: The edges that were not followed.
+        first_reshape: The earliest reshape on the way, if any.
+    """
+
+    def __init__(
+        self,
+        flow: AxisFlow,
+        tensor: int,
+        start: AxisReads,
+        positions: Array,
+        unread: Collection[tuple[int, int]] | None = (),
+        map_axis: tuple[StaticShape, int] | None = None,
+    ) -> None:
+        self._flow, self._positions, self._map_axis = flow, positions, map_axis
+        self._finds_unread = unread is None
+        self.unread = set(unread or ())
+        self.joins: list[Join] = []
+        self.flattenings: list[Flattening] = []
+        self.first_reshape: Node | None = None
+
+        dependences: dict[int, Dependence] = {tensor: start._replace(is_flat=map_axis is not None)}
+        for index, step in reversed(list(enumerate(flow.steps))):
+            for output_index, output in enumerate(step.outputs):
+                if output not in dependences or step.reads_only_shapes:
+                    continue
+                if step.is_view:
+                    self.first_reshape = step.node
+                for source, dependence in self._input_dependences(index, output_index, dependences.pop(output)):
+                    if source in dependences:
+                        dependence = self._merge(dependences[source], dependence, source, step)
+                    dependences[source] = dependence
+        self.inputs = {name: dependences[source] for name, source in flow.inputs.items() if source in dependences}
+
+    def _input_dependences(
+        self, index: int, output_index: int, dependence: Dependence
+    ) -> Iterator[tuple[int, Dependence]]:
+        """Turn the dependence on a step's output into one on each input, except for weights, shapes and the like."""
+        flow, step = self._flow, self._flow.steps[index]
+        sources = {i: source for i, source in enumerate(step.inputs) if source is not None and flow.holds_data[source]}
+        if not isinstance(dependence, AxisReads):  # All of the output is read, and so all of the input.
+            yield from ((source, dependence) for source in sources.values())
+            return
+        if step.is_view:
+            dependence = self._note_flattening(index, dependence)
+        elif len(step.inputs) > 1:
+            self._note_join(index, output_index, dependence)
+        # What is known to be unread holds for the flat axis, and not for an axis of the map.
+        unread = self.unread if self._map_axis is None or dependence.is_flat else ()
+        for input_index, source in sources.items():
+            if (index, input_index) in unread:
                 continue
-            for source, dependence in _input_dependences(flow, step, output_index, dependences[output]):
-                if source in dependences:
-                    dependence = _merge(dependences[source], dependence, flow.shape(source), step.node)
-                dependences[source] = dependence
-    return dependences
+            reads = _reads_of_input(flow, step, input_index, output_index, dependence)
+            if reads is None:
+                yield source, _find_cause(flow, step, source, dependence)
+            elif len(sources) > 1:
+                yield source, reads._replace(route=reads.route | {(index, input_index)})
+            else:
+                yield source, reads
+
+    def _note_join(self, index: int, output_index: int, reads: AxisReads) -> None:
+        """Record a step if it lays its inputs end to end along the followed axis."""
+        flow, step = self._flow, self._flow.steps[index]
+        length = flow.shape(step.outputs[output_index])[reads.axis] if step.links else 0
+        spans = {}
+        for link in step.links:
+            if link.output_axis == reads.axis and link.reach is not None and link.output in (None, output_index):
+                start = -link.reach.first
+                spans[link.input] = range(start, start + flow.shape(step.input_tensor(link.input))[link.axis])
+        if len(spans) < 2 or sum(map(len, spans.values())) != length:
+            return
+        whole = reads.on_whole_axis(length)
+        if whole is None:
+            return
+        # Padding downstream may repeat the ends of the axis, so a read past an end counts as a read of that end.
+        first, last = whole.first.clip(0, length - 1), whole.last.clip(0, length - 1)
+        sides = {i: (first >= span.stop).astype(np.int8) - (last < span.start) for i, span in spans.items() if span}
+        self.joins.append(Join(index, sides))
+        if self._finds_unread:
+            for input_index in spans:
+                if input_index not in sides or abs(int(sides[input_index].sum())) == len(first):
+                    self.unread.add((index, input_index))
+
+    def _note_flattening(self, index: int, reads: AxisReads) -> AxisReads:
+        """Record a reshape if it flattens several axes. If it is of the map to follow, return the reads of its axis."""
+        step = self._flow.steps[index]
+        input_shape = self._flow.shape(step.input_tensor(0))
+        size_before = math.prod(self._flow.shape(step.outputs[0])[: reads.axis]) * reads.outer
+        shape = _merged_sizes(input_shape, size_before, reads.size)
+        if len(shape) < 2:
+            return reads
+        is_aligned = reads.stride == 1 and all(np.array_equal(x, self._positions) for x in (reads.first, reads.last))
+        if reads.is_flat and self._map_axis is not None:
+            map_shape, axis = self._map_axis
+            if is_aligned and reads.size == math.prod(map_shape):
+                outer = reads.outer * math.prod(map_shape[:axis])
+                return self._note_flattening(index, reads._replace(outer=outer, size=map_shape[axis], is_flat=False))
+        # Positions that move by whole rows of the map follow its first axis, just as if it had not been flattened.
+        if reads.stride is None or reads.stride % math.prod(shape[1:]):
+            self.flattenings.append(Flattening(index, size_before, shape, is_aligned))
+        return reads
+
+    def _merge(self, a: Dependence, b: Dependence, tensor: int, step: FlowStep) -> Dependence:
+        """Combine the dependences on a tensor along two paths. If they are on different axes, `step` is the cause."""
+        if not isinstance(a, AxisReads):
+            return a
+        if not isinstance(b, AxisReads):
+            return b
+        if a.size != b.size:
+            shape = self._flow.shape(tensor)
+            a = a.on_whole_axis(shape[a.axis]) or a
+            b = b.on_whole_axis(shape[b.axis]) or b
+        if (a.axis, a.outer, a.size) != (b.axis, b.outer, b.size):
+            return step.node
+        return a._replace(
+            first=np.minimum(a.first, b.first),
+            last=np.maximum(a.last, b.last),
+            stride=a.stride if a.stride == b.stride else None,
+            path_strides=a.path_strides | b.path_strides,
+            route=a.route | b.route,
+            conflict=a.conflict or b.conflict or self._find_conflict(a, b, step),
+            is_flat=a.is_flat or b.is_flat,
+        )
+
+    def _find_conflict(self, a: AxisReads, b: AxisReads, step: FlowStep) -> FlowStep | None:
+        """Return the step that combines two paths, if they differ in stride or are different inputs of one join."""
+        strides_differ = None not in (a.stride, b.stride) and a.stride != b.stride
+        if not strides_differ and not self.joins:
+            return None
+        forks = {index for index, _ in a.route - b.route} & {index for index, _ in b.route - a.route}
+        if not (np.array_equal(a.first, b.first) and np.array_equal(a.last, b.last)):
+            for join in self.joins:
+                if join.step_index in forks:
+                    return self._flow.steps[join.step_index]
+        if strides_differ:
+            return self._flow.steps[min(forks)] if forks else step
+        return None
 
 
 def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> tuple[int, int] | None:
@@ -132,21 +307,24 @@ def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> t
     return None
 
 
-def _input_dependences(
-    flow: AxisFlow, step: FlowStep, output_index: int, dependence: Dependence
-) -> Iterator[tuple[int, Dependence]]:
-    """Turn the dependence on a step's output into one on each input, except for inputs such as weights and shapes."""
-    for input_index, source in enumerate(step.inputs):
-        if source is None or not flow.holds_data[source]:
-            continue
-        if not isinstance(dependence, AxisReads):  # All of the output is read, and so all of the input.
-            yield source, dependence
-            continue
-        reads = _reads_of_input(flow, step, input_index, output_index, dependence)
-        if reads is None:
-            yield source, _find_cause(flow, step, source, dependence)
-        else:
-            yield source, reads
+def _merged_sizes(shape: StaticShape, size_before: int, size: int) -> StaticShape:
+    """Return the sizes of the axes of `shape` over which a factor spreads, or `()` if it does not line up with them.
+
+    >>> _merged_sizes((2, 8, 1, 5), size_before=2, size=40)
+    (8, 5)
+    """
+    sizes = []
+    while size > 1:
+        location = locate_factor(shape, size_before, has_size_one=False)
+        if location is None:
+            return ()
+        axis, outer = location
+        part = min(shape[axis] // outer, size)
+        if size % part or shape[axis] // outer % part:
+            return ()
+        sizes.append(part)
+        size_before, size = size_before * part, size // part
+    return tuple(sizes)
 
 
 def _reads_of_input(
@@ -205,22 +383,3 @@ def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -
             return earlier.node
         source = first_input
     return step.node
-
-
-def _merge(a: Dependence, b: Dependence, shape: StaticShape, node: Node) -> Dependence:
-    """Combine the dependences on one tensor along two paths. If they are on different axes, `node` is the cause."""
-    if not isinstance(a, AxisReads):
-        return a
-    if not isinstance(b, AxisReads):
-        return b
-    if a.size != b.size:
-        a = a.on_whole_axis(shape[a.axis]) or a
-        b = b.on_whole_axis(shape[b.axis]) or b
-    if (a.axis, a.outer, a.size) != (b.axis, b.outer, b.size):
-        return node
-    return a._replace(
-        first=np.minimum(a.first, b.first),
-        last=np.maximum(a.last, b.last),
-        stride=a.stride if a.stride == b.stride else None,
-        path_strides=a.path_strides | b.path_strides,
-    )

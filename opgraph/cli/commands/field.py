@@ -11,27 +11,41 @@ from typing import Annotated
 
 import typer
 
-from opgraph.analysis.receptive_fields.field import AxisField, receptive_field
+from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
+from opgraph.analysis.receptive_fields.field import receptive_field
+from opgraph.cli.field_report import is_spatial, report_lines
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Approximate, Json, Memory, Model, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.errors import UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
-from opgraph.graph import Graph
+from opgraph.graph import Graph, Node
 
 
 def field(
     model: Model,
     loading: LoadOptions,
-    tensor: Annotated[str | None, typer.Argument(metavar="[TENSOR]", help="By default, the first output.")] = None,
-    layers: Annotated[bool, typer.Option("--layers", help="Show how the field grows.")] = False,
+    tensor: Annotated[
+        str | None, typer.Argument(metavar="[TENSOR]", help="Any tensor; by default, the first output.")
+    ] = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Also list the field after each layer that widens or rescales it.")
+    ] = False,
     tile: TileSizes = None,
     memory: Memory = None,
     approximate: Approximate = False,
-    draw: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the tiles.")] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Write a picture of the tiles.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Print what part of the input each output depends on; with --tile and --set, also how to cut an input into tiles.
+    """Print the receptive field of a tensor: the part of the input that each of its positions depends on.
+
+    Along an axis, position i reads at most `size` input positions, none before offset + i*stride. The halo is the
+    margin that a tile needs on each side, and tiles start at multiples of the grid. An axis that joins several maps
+    gets a field for each.
+
+    To plan how to run a large input in tiles, give its size with --set, and add --tile or --memory.
+
+    Example: opgraph field unet.onnx --layers
 
     Example: opgraph field unet.onnx --set H=2048 --set W=2048 --tile H=512,W=512 --draw tiles.svg
     """
@@ -42,6 +56,8 @@ def field(
         raise UsageError(f"{draw}: the name must end in .svg")
     graph, sizes = loading.load_symbolic(model)
     with naming_file_in_errors(model):
+        # A size that depends on the data cannot be put into the model, and the error for that says what to do.
+        sizes = {name: sizes[name] for name in graph.symbols if name in sizes}
         result = receptive_field(graph, tensor, sizes=sizes)
         axes = result.axes
         layer_fields = result.layers() if layers else []
@@ -55,19 +71,14 @@ def field(
         tiles_json = None
         if plan is not None:
             tiles_json = {"count": len(plan), "tile": plan.tile, "grid": plan.grid, "overhead": plan.overhead}
-        print_json({"tensor": result.tensor, "axes": _axes_json(axes), "layers": layers_json, "tiles": tiles_json})
+        tensor_json = {"tensor": result.tensor, "shape": result.shape, "sizes": result.sizes}
+        print_json({**tensor_json, "axes": _axes_json(axes), "layers": layers_json, "tiles": tiles_json})
         return
     if layers:
-        rows = [(str(node), *_layer_cells(node_axes)) for node, node_axes in layer_fields]
-        print_table(["node", "size", "stride", "offset"], rows)
-    for axis in axes:
-        print_lines(axis)
-        if axis.halo is not None and _is_spatial(axis):
-            before, after = axis.halo
-            grid = axis.grid or "none, as it drifts with the size"
-            print_lines(f"  halo {before} before and {after} after; grid {grid}")
+        _print_layers(layer_fields)
+    print_lines(*report_lines(result))
     if plan is not None:
-        print_lines(plan)
+        print_lines("", plan)
 
 
 def _batch_of_one(graph: Graph) -> dict[str, int]:
@@ -79,21 +90,33 @@ def _batch_of_one(graph: Graph) -> dict[str, int]:
     return sizes
 
 
-def _is_spatial(axis: AxisField) -> bool:
-    """Return whether the field along an axis is bounded and, unlike on a batch axis, not just one to one."""
-    return axis.size is not None and (axis.size != 1 or axis.stride != 1)
+def _print_layers(layers: Sequence[tuple[Node, Sequence[AxisField]]]) -> None:
+    """Print a row for each node that widens or rescales the field."""
+    if not layers:
+        print_lines("No node on the way has a sliding window or changes the scale.", "")
+        return
+    rows = [(node.outputs[0].name, node.op.name, *_layer_cells(axes)) for node, axes in layers]
+    print_table(["tensor", "op", "size", "stride", "offset"], rows)
+    print_lines("")
 
 
 def _layer_cells(axes: Sequence[AxisField]) -> tuple[str, ...]:
     """Return the size, stride and offset over the spatial axes, each like "3 x 3", for a row of `--layers`."""
-    spatial = [axis for axis in axes if _is_spatial(axis)]
-    if not spatial:
-        return "all", "", ""
-    return (
-        " x ".join(str(axis.size) for axis in spatial),
-        " x ".join(str(axis.stride) for axis in spatial),
-        " x ".join(str(axis.offset) for axis in spatial),
-    )
+    by_input: dict[str, list[AxisField]] = {}
+    for axis in filter(is_spatial, axes):
+        by_input.setdefault(axis.input, []).append(axis)
+    if not by_input:
+        if any(axis.tensors for axis in axes):
+            return "no single field", "", ""
+        return "whole input" if any(axis.reads_all for axis in axes) else "1", "", ""
+
+    def cell(figure: str) -> str:
+        texts = {name: " x ".join(str(getattr(x, figure)) for x in fields) for name, fields in by_input.items()}
+        if len({axis.input for axis in axes}) == 1:
+            return "".join(texts.values())
+        return ", ".join(f"{text} in {name}" for name, text in texts.items())
+
+    return cell("size"), cell("stride"), cell("offset")
 
 
 def _axes_json(axes: Sequence[AxisField]) -> list[dict[str, object]]:
@@ -109,6 +132,18 @@ def _axes_json(axes: Sequence[AxisField]) -> list[dict[str, object]]:
             "halo": axis.halo,
             "grid": axis.grid,
             "cause": None if axis.cause is None else str(axis.cause),
+            "parts": [_part_json(part) for part in axis.parts],
+            "tensors": axis.tensors,
         }
         for axis in axes
     ]
+
+
+def _part_json(part: FieldPart) -> dict[str, object]:
+    return {
+        "start": part.positions.start,
+        "stop": part.positions.stop,
+        "shape": part.shape,
+        "tensors": part.tensors,
+        "axes": _axes_json(part.axes),
+    }

@@ -27,6 +27,7 @@ from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_graph
+from opgraph.passes.inliner import with_known_branches_taken
 from opgraph.transforms.common import refusal
 from opgraph.transforms.tile.checker import InputRates, TileChecker
 from opgraph.transforms.tile.plan import Cut, OutputPart, Tiling
@@ -80,7 +81,7 @@ def tiling(
         [0, 30, 60]
     """
     check_graph(graph, "og.tiling(GRAPH, sizes, tile)")
-    graph = with_named_dims(graph)
+    graph = with_known_branches_taken(with_named_dims(graph))
     if not graph.symbols:
         raise UsageError(
             "the model's sizes are fixed; declare those to cut along as symbols, with `reshape` or --input"
