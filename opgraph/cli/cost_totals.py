@@ -96,12 +96,12 @@ def format_totals(
 
 
 def _wrap_formula(prefix: str, formula: str) -> list[str]:
-    """Return a formula after its prefix, continued on a second line if it is long."""
+    """Return a formula after its prefix, continued on further lines if it is long."""
     if len(prefix + formula) <= SCREEN_WIDTH:
         return [(prefix + formula).rstrip()]
     lines = [prefix.removesuffix(" ")]
     for index, term in enumerate(re.split(r" (?=[+-] )", formula)):
-        if index and len(lines) == 1 and len(f"{lines[0]} {term}") > SCREEN_WIDTH:
+        if index and len(f"{lines[-1]} {term}") > SCREEN_WIDTH:
             lines.append(" " * (len(prefix) + 1))
         lines[-1] += f" {term}"
     return list(map(clip_line, lines))
@@ -149,7 +149,8 @@ def _advice(node: Node, is_unsized: bool, model: Path, loading: LoadOptions) -> 
     if node.op.is_a(Parameter):
         return [f"The size of the input {unsized.name!r} is unknown. If it is a tensor, give its shape with --input."]
     return [
-        f"The first is {node}. If the input sizes decide its size, fixing them with --set gets it counted. See why:",
+        f"The first is {node}.",
+        "Giving the input sizes with --set may get it counted. To see why its size is unknown:",
         shlex.join(["opgraph", "explain", str(model), unsized.name, *loading.as_words()]),
     ]
 

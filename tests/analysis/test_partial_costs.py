@@ -46,6 +46,11 @@ def test_an_input_of_unknown_rank_makes_the_peak_a_lower_bound():
     assert og.cost(og.Graph([x], [og.ops.Size()(x)])).lower_bounds == ("peak_bytes",)
 
 
+def test_an_empty_sequence_takes_no_memory():
+    model = parse("(float[N] x) => (y) { empty = SequenceEmpty()  y = SequenceInsert(empty, x) }")
+    assert og.cost(og.load(model)).lower_bounds == ()
+
+
 def test_at_refuses_sizes_that_break_what_is_assumed():
     graph = og.load(parse("(float[N, L] x) => (y) { s = Constant<value_floats=[1.0, 0.5]>()  y = Resize(x, , s) }"))
     graph.assume("L % 4 == 0")

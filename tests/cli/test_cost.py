@@ -94,8 +94,9 @@ def test_an_unknown_op_may_do_arithmetic(run):
 
 
 def test_long_names_of_symbols_are_written_out(run):
-    save_model("""(float[batch_size, sequence_length, 64] q, float[batch_size, 64, past_sequence_length] k,
-        float[batch_size, 64, sequence_length] new) => (y) { all = Concat<axis=2>(k, new)  y = MatMul(q, all) }""")
+    model = """(float[batch_size, sequence_length, 64] q, float[batch_size, 64, past_sequence_length] k,
+        float[batch_size, 64, sequence_length] new) => (y) { all = Concat<axis=2>(k, new)  y = MatMul(q, all) }"""
+    save_model(model.replace("sequence_length", "sequence_length_of_decoder"))
     totals = run("cost m.onnx").split("\n\n")[0]
     assert "past_sequence_length" in totals.splitlines()[1] + totals.splitlines()[2]
     assert not re.search(r"\b(BS|SL|PSL)\b| \.\.\.", totals) and max(map(len, totals.splitlines())) <= 120

@@ -266,6 +266,8 @@ def value_bytes(value: Value) -> Dim | None:
 
 @lru_cache(1024)
 def _type_bytes(value_type: ValueType) -> Dim | None:
+    if isinstance(value_type, SequenceType) and value_type.length == 0:
+        return ZERO
     tensor_type = inner_tensor_type(value_type)
     is_map = isinstance(value_type, MapType | MapSequenceType)
     if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC or is_map:
