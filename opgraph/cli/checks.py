@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from opgraph import analysis
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.output import warn
+from opgraph.cli.renaming import apply_renames
 from opgraph.dims.conditions import all_of
 from opgraph.errors import EvaluationError, InputTypeError, ShapeError, UsageError
 from opgraph.formats import save
@@ -90,8 +91,9 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
         raise ShapeError("no input sizes meet all that its nodes require").add_location(refusal)
 
 
-def save_model(graph: Graph, target: Path, opset: int | None) -> None:
-    """Save a model, and point out any conditions that it assumes, since a runtime will not enforce them."""
+def save_model(graph: Graph, target: Path, opset: int | None, renames: Mapping[str, str]) -> None:
+    """Rename tensors and save a model. Point out any conditions that it assumes, as a runtime will not enforce them."""
+    apply_renames(graph, renames)
     save(graph, target, opset=opset)
     if graph.assumed:
         warn(f"{target} assumes {all_of(graph.assumed)}; its metadata says so, but other runtimes do not check that")

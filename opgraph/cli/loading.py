@@ -18,6 +18,7 @@ import attrs
 import numpy as np
 import typer
 
+from opgraph.cli.input_shapes import read_input_shapes
 from opgraph.cli.plugins import import_custom_ops
 from opgraph.dims import Condition, Dim, condition
 from opgraph.dims.conditions import all_of
@@ -132,7 +133,7 @@ class LoadOptions:
         import_custom_ops(self.op_files)
         graph = load_path(path, overhang=self.overhang, in_place=True)
         if self.inputs:
-            graph.reshape(_parse_input_shapes(graph, self.inputs))
+            graph.reshape(read_input_shapes(graph, self.inputs))
         if self.values:
             graph.bind(dict(_parse_value(graph, text) for text in self.values))
         if name_dims:
@@ -188,27 +189,6 @@ def _assume(graph: Graph, sizes: dict[str, Dim], conditions: list[Condition], ke
     if conditions:
         named = {name: size for name, size in sizes.items() if size.is_known}  # The others are only bounds.
         assume_condition(graph, all_of(restate(conditions, named)), keep_symbols)
-
-
-def _parse_input_shapes(graph: Graph, texts: list[str]) -> dict[str, PartialShape]:
-    """Return the shapes that the `--input` options declare, by the name of the input."""
-    input_names = [value.name for value in graph.inputs]
-    required_names = [value.name for value in graph.required_inputs]
-    shapes = {}
-    for text in texts:
-        name, separator, shape = text.rpartition("=")
-        if not separator and text.rpartition(":")[0] in input_names:  # onnxsim's users are used to NAME:SHAPE.
-            name, separator, shape = text.rpartition(":")
-        if not separator:
-            if len(required_names) != 1:
-                choices = ", ".join(required_names)
-                raise UsageError(f"--input {text} needs a name, as NAME={text}; the inputs are {choices}")
-            name = required_names[0]
-        if not shape.strip():
-            raise UsageError(f"--input {text} has no shape; a scalar is []")
-        # Spaces around a name are dropped, unless they are part of the input's name.
-        shapes[name if name in input_names else name.strip()] = PartialShape(shape)
-    return shapes
 
 
 def _parse_value(graph: Graph, text: str) -> tuple[str, object]:

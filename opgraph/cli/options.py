@@ -35,6 +35,10 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVIN
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
 Target = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")]
 Opset = Annotated[int | None, typer.Option(metavar="N", help="Write ONNX at this opset, from 9 on.")]
+Renames = Annotated[
+    list[str] | None,
+    typer.Option("--rename", metavar="OLD=NEW", help="Rename a tensor. All other options take the old names."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Options for the passes.

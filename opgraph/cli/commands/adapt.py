@@ -10,8 +10,9 @@ import typer
 
 from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same, save_model
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Json, Opset, Runtime, Source, Target, Tolerance
+from opgraph.cli.options import Json, Opset, Renames, Runtime, Source, Target, Tolerance
 from opgraph.cli.output import interface_json, print_json, print_lines
+from opgraph.cli.renaming import read_renames
 from opgraph.cli.shape_text import print_interface
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
@@ -39,6 +40,7 @@ def batch(
     check: Annotated[bool, typer.Option("--check", help="Compare a batch with runs of the original.")] = False,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
+    renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
@@ -51,6 +53,7 @@ def batch(
     check_save_options(target, opset)
     requested_axes = _parse_axes(axes or [])
     original = loading.load_model(source, name_dims=True)
+    new_names = read_renames(original, renames)
     is_number = size.strip().lstrip("+-").isdecimal()
     batch_size = int(size) if is_number else size.strip()
 
@@ -67,7 +70,7 @@ def batch(
             comparison = compare_with_single_runs(original, batched, axis_by_name, copies, runtime, tolerance, labels)
             require_same(comparison, "in a batch", remedy="leave out --check to write it unchecked")
             trials = comparison.trials
-    save_model(batched, target, opset)
+    save_model(batched, target, opset, new_names)
 
     if as_json:
         print_json({**interface_json(batched), "checked": distinct_sizes(trials)})
@@ -100,6 +103,7 @@ def pad(
     target: Target,
     loading: LoadOptions,
     mode: Annotated[str, typer.Option(metavar="edge|reflect|constant", help="What to pad with.")] = "edge",
+    renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
@@ -109,10 +113,11 @@ def pad(
     """
     check_save_options(target, opset)
     graph = loading.load_model(source)
+    new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         report = accept_any_size(graph, mode=mode)
         require_runnable(graph, loading)
-    save_model(graph, target, opset)
+    save_model(graph, target, opset, new_names)
     if as_json:
         print_json(
             {

@@ -35,6 +35,7 @@ from opgraph.cli.options import (
     Json,
     MaxGrowth,
     Opset,
+    Renames,
     Runtime,
     Skip,
     Source,
@@ -44,6 +45,7 @@ from opgraph.cli.options import (
     split_commas,
 )
 from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.cli.renaming import read_renames
 from opgraph.errors import UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
@@ -58,6 +60,7 @@ def infer(
     source: Source,
     target: Target,
     loading: LoadOptions,
+    renames: Renames = None,
     opset: Opset = None,
 ) -> None:
     """Write the model with every tensor's shape in it.
@@ -66,11 +69,12 @@ def infer(
     """
     check_save_options(target, opset)
     graph = loading.load_model(source)
+    new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
         passes.InferShapes().run(graph)
     warn_of_unknown_ops(graph)
-    save_model(graph, target, opset)
+    save_model(graph, target, opset, new_names)
 
 
 def fold(
@@ -81,6 +85,7 @@ def fold(
     dequantize: Dequantize = False,
     freeze_defaults: FreezeDefaults = False,
     skip: Skip = None,
+    renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
@@ -91,6 +96,7 @@ def fold(
     max_growth_bytes = parse_bytes(max_growth)
     check_save_options(target, opset)
     graph = loading.load_model(source)
+    new_names = read_renames(graph, renames)
     ops_before = count_ops(graph)
     run_passes = partial(
         passes.fold_constants,
@@ -102,7 +108,7 @@ def fold(
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
         graph = _optimize_and_convert(graph, run_passes, opset)
-    _save_and_report(graph, ops_before, source, target, opset, as_json)
+    _save_and_report(graph, ops_before, source, target, opset, new_names, as_json)
 
 
 def _list_passes(requested: bool) -> None:
@@ -131,6 +137,7 @@ def simplify(
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
     freeze_defaults: FreezeDefaults = False,
+    renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
@@ -143,6 +150,7 @@ def simplify(
         raise UsageError("--inputs, --runtime and --tolerance are for --check")
     check_save_options(target, opset)
     graph = loading.load_model(source)
+    new_names = read_renames(graph, renames)
     user_inputs = read_arrays(arrays)
     ops_before = count_ops(graph)
     original = graph.clone() if check else None
@@ -172,7 +180,9 @@ def simplify(
 
     checked_sizes = [] if comparison is None else distinct_sizes(comparison.trials)
     largest_error = None if comparison is None else difference_json(comparison.largest)
-    _save_and_report(graph, ops_before, source, target, opset, as_json, checked=checked_sizes, largest=largest_error)
+    _save_and_report(
+        graph, ops_before, source, target, opset, new_names, as_json, checked=checked_sizes, largest=largest_error
+    )
     if comparison is not None and comparison.trials and not as_json:
         _print_passed_check(comparison, has_user_inputs=user_inputs is not None)
 
@@ -181,6 +191,7 @@ def convert(
     source: Source,
     target: Target,
     loading: LoadOptions,
+    renames: Renames = None,
     opset: Opset = None,
 ) -> None:
     """Convert between ONNX, its text forms and OpenVINO IR, or to another opset.
@@ -189,9 +200,10 @@ def convert(
     """
     check_save_options(target, opset)
     graph = loading.load_model(source)
+    new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
-    save_model(graph, target, opset)
+    save_model(graph, target, opset, new_names)
 
 
 def _optimize_and_convert(graph: Graph, run_passes: Callable[[Graph], object], opset: int | None) -> Graph:
@@ -216,12 +228,13 @@ def _save_and_report(
     source: Path,
     target: Path,
     opset: int | None,
+    new_names: dict[str, str],
     as_json: bool,
     **extra_json: object,
 ) -> None:
     """Save a graph, and print the number of nodes of each op and the size of the file, before and after."""
     bytes_before = stored_bytes(source)  # This is measured first, as the target may replace the source.
-    save_model(graph, target, opset)
+    save_model(graph, target, opset, new_names)
     ops_after = count_ops(graph)
     bytes_after = stored_bytes(target)
     if as_json:
