@@ -169,7 +169,7 @@ def print_interface(graph: Graph) -> None:
 def wrap_type(value_type: ValueType, prefix: str, max_lines: int) -> list[str]:
     """Return a type after `prefix`, wrapped between its dims, or between the terms of a dim that no line can hold."""
     hanging = " " * (len(prefix) + 2)
-    pieces = []
+    pieces: list[str] = []
     for dim_text in _split_outside_parentheses(printable(str(value_type)), r"(?<=,) "):
         is_short = len(hanging) + len(dim_text) <= SCREEN_WIDTH
         pieces += [dim_text] if is_short else _split_outside_parentheses(dim_text, r" (?=[-+] )")

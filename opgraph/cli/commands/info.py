@@ -76,7 +76,7 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
     example_sizes = (valid.typical() or {}) | data_sizes
     origin = [_INDENT + line for line in origin_of_sizes(valid, example_sizes)]
     screen.show_section("Cost", [*format_totals(cost, model, loading, example_sizes, data_sizes, _INDENT), *origin])
-    screen.show_section("Nodes by op", _op_lines(counts))
+    screen.show_section("Nodes by op, not counting constants", _op_lines(counts))
     # The findings come last, but have the first claim on the lines that are left.
     reserved = _HEADING_LINES + min(len(graph.metadata), _MIN_METADATA_LINES) if graph.metadata else 0
     finding_lines = _finding_lines(findings, screen.lines_left - reserved - _HEADING_LINES)
@@ -137,7 +137,7 @@ def _headline(path: Path, graph: Graph, node_count: int) -> str:
                 parts.append(f"{domain or 'opset'} {version}")
     if producer:
         parts.append(f"made by {producer}")
-    parts.append(f"{pluralize(node_count, 'node')} besides constants")
+    parts.append(pluralize(node_count, "node"))
     return f"{path.name}: {', '.join(filter(None, parts))}"
 
 

@@ -96,6 +96,10 @@ def shapes(
     types = [row.value_type if show_all else short_forms.shorten(row.value_type) for row in shown]
     if shown:
         _print_rows(shown, types)
+    if any(row.subgraph_path for row in shown):
+        print_lines(
+            "Indented tensors are inside a branch or a body. The outputs of the node that has it come after them."
+        )
     print_lines(*notes_on_shapes(types, short_forms, "--all"))
     if len(shown) < len(rows):
         hidden = pluralize(len(rows) - len(shown), "tensor")
