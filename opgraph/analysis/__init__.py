@@ -6,6 +6,7 @@ of those sizes. The analyses read those results, and none of them changes the gr
 - `sizes`: `valid_sizes`, which says which input sizes a model accepts.
 - `value_range`: what the elements of an integer tensor may be, which `sizes` needs in order to check indices.
 - `explanation`: `explain`, which says why a tensor has its shape.
+- `data_sizes`: what each size that depends on the data is, and its number in a run that the caller makes.
 - `costs`: `cost`, which counts parameters, arithmetic and memory.
 - `op_counts`: how many nodes each op has.
 - `codegen`: `shape_code`, which writes the size checks and the output shapes as a Python or C function.

@@ -18,9 +18,8 @@ from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
 from opgraph.dims.conditions import all_of
 from opgraph.graph import Graph, Value
-from opgraph.graph.inference.model import depends_on_data
 from opgraph.types import ValueType
-from opgraph.types.value_types import dims_in, inner_tensor_type
+from opgraph.types.value_types import inner_tensor_type
 
 
 class Severity(enum.StrEnum):
@@ -167,9 +166,9 @@ def _weights_as_inputs(subject: Subject) -> Iterator[Finding]:
 
 
 def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding]:
-    """Yield a finding for the shapes that depend on data, and one for those that inference could not work out.
+    """Yield a finding for the shapes that inference could not work out.
 
-    The second is left out if `has_known_cause`, which means that an earlier finding already explains such shapes.
+    It is left out if `has_known_cause`, which means that an earlier finding already explains such shapes.
     """
     types: dict[Value, ValueType] = {}
     for subgraph in subject.graph.walk():
@@ -178,17 +177,8 @@ def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding
                 types[value] = value.type
     # A model has far fewer distinct types than tensors, so each type is examined once.
     distinct_types = set(types.values())
-    data_dependent_types = set(filter(_has_data_dependent_dim, distinct_types))
     incomplete_types = set(filter(_has_unknown_shape, distinct_types))
 
-    data_dependent = [value for value, value_type in types.items() if value_type in data_dependent_types]
-    if data_dependent:
-        first = data_dependent[0]
-        text = (
-            f"The shapes of {pluralize(len(data_dependent), 'tensor')} depend on the values in the inputs, so fixing "
-            f"the input shapes may not make the model static. The first is from {first.node}."
-        )
-        yield Finding(Severity.NOTE, text, "To see why:", subject.command("explain", first.name))
     incomplete = [value for value, value_type in types.items() if value_type in incomplete_types]
     if incomplete and not has_known_cause:
         first = incomplete[0]
@@ -197,10 +187,6 @@ def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding
             f"costs above may be incomplete. The model itself may be fine. The first is from {first.node}."
         )
         yield Finding(Severity.NOTE, text, "To see why:", subject.command("explain", first.name))
-
-
-def _has_data_dependent_dim(value_type: ValueType) -> bool:
-    return any(depends_on_data(symbol) for dim in dims_in(value_type) for symbol in dim.variables)
 
 
 def _has_unknown_shape(value_type: ValueType) -> bool:

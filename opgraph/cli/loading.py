@@ -29,6 +29,7 @@ from opgraph.graph import Graph
 from opgraph.graph.assumed import on_input_symbols, restate
 from opgraph.graph.editing.assuming import assume_condition
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
+from opgraph.graph.inference.cache import keep_size_names
 from opgraph.graph.node import parameter_op
 from opgraph.types import ElementType, PartialShape
 from opgraph.types.value_types import inner_tensor_type
@@ -71,11 +72,18 @@ class LoadOptions:
         ]
         return [*words, "--overhang"] if self.overhang else words
 
-    def load_model(self, path: Path, name_dims: bool = False) -> Graph:
-        """Load a model to write or run, with every option applied. `name_dims` is as for `load_for_report`."""
-        graph, data_sizes = self.load_for_report(path, name_dims)
-        if data_sizes:
-            name = next(iter(data_sizes))
+    def load_model(self, path: Path, name_dims: bool = False, keep_names: bool = False) -> Graph:
+        """Load a model to write or run, with every option applied.
+
+        `name_dims` is as for `load_for_report`. With `keep_names`, which is for a command that changes no node, the
+        data-dependent sizes get the names that reports show.
+        """
+        graph, assignments = self._load_with_input_sizes(path, name_dims)
+        if assignments or keep_names:
+            self._keep_size_names(graph, path, name_dims)
+        if assignments:
+            _read_data_sizes(graph, assignments, path)  # This raises if a name is unknown.
+            name = next(iter(assignments))
             raise UsageError(f"--set {name}: that size depends on the data, so only a report can take it as given")
         return graph
 
@@ -85,10 +93,8 @@ class LoadOptions:
         With `name_dims`, each anonymous dim of an input gets a name such as `image_2`. That also happens whenever
         `--set` is given, since it may use those names.
         """
-        graph = self._load_without_sets(path, name_dims or bool(self.sets))
-        assignments, conditions = self._parse_sets(graph)
-        input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
-        _assume(graph, input_sizes, conditions, keep_symbols=False)
+        graph, assignments = self._load_with_input_sizes(path, name_dims)
+        self._keep_size_names(graph, path, name_dims)
         return LoadedModel(graph, _read_data_sizes(graph, assignments, path))
 
     def load_symbolic(self, path: Path) -> LoadedModel:
@@ -102,6 +108,7 @@ class LoadOptions:
         input_sizes = {name: assignments.pop(name) for name in list(assignments) if name in symbols}
         formulas = {name: dim for name, dim in input_sizes.items() if not dim.is_static}
         _assume(graph, formulas, conditions, keep_symbols=True)
+        self._keep_size_names(graph, path, name_dims=True)
         numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
         return LoadedModel(graph, numbers | _read_data_sizes(graph, assignments, path))
 
@@ -127,6 +134,26 @@ class LoadOptions:
                     shapes[second_input.name] = first_input.shape
             second.reshape(shapes)
         return first, second
+
+    def _load_with_input_sizes(self, path: Path, name_dims: bool) -> tuple[Graph, dict[str, Dim]]:
+        """Load a model with every option applied, and return it with the `--set` assignments to other symbols."""
+        graph = self._load_without_sets(path, name_dims or bool(self.sets))
+        assignments, conditions = self._parse_sets(graph)
+        input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
+        _assume(graph, input_sizes, conditions, keep_symbols=False)
+        return graph, assignments
+
+    def _keep_size_names(self, graph: Graph, path: Path, name_dims: bool) -> None:
+        """Have the data-dependent sizes keep the names that a report without `--input`, `--set` or `--value` shows."""
+
+        def load_as_declared() -> Graph:
+            declared = load_path(path, overhang=self.overhang, in_place=True)
+            name_anonymous_dims(declared)
+            return declared
+
+        if path.is_file():  # A pipe cannot be read again.
+            is_changed = bool(self.inputs or self.sets or self.values) or not name_dims
+            keep_size_names(graph, load_as_declared, is_changed)
 
     def _load_without_sets(self, path: Path, name_dims: bool) -> Graph:
         """Load a model, and apply every option but `--set`."""
@@ -225,13 +252,8 @@ def _read_data_sizes(graph: Graph, assignments: dict[str, Dim], path: Path) -> d
     """Return the numbers of these `--set` assignments. Raise unless each gives a number to a data-dependent size."""
     if not assignments:
         return {}
-    from opgraph.analysis.sizes.requirements import data_dependent_symbols  # Most calls do not get this far.
+    from opgraph.analysis.data_sizes import resolve_data_sizes  # Most calls do not get this far.
 
     with naming_file_in_errors(path):
-        data_symbols = data_dependent_symbols(graph.infer())
-    for name, size in assignments.items():
-        if name not in data_symbols:
-            raise unknown_name_error("symbol", name, [*graph.symbols, *data_symbols])
-        if not size.is_static:
-            raise UsageError(f"--set {name}: that size depends on the data, and takes only a number")
-    return {name: int(size) for name, size in assignments.items()}
+        graph.infer()
+    return resolve_data_sizes(graph, assignments)

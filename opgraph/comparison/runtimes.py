@@ -33,9 +33,14 @@ def make_runner(graph: Graph, runtime: str) -> Runner:
         UsageError: If the runtime is unknown or is not installed.
         EvaluationError: If the runtime cannot load the model. The returned function raises it too, if a run fails.
     """
+    check_runtime(runtime)
+    return _RUNTIMES[runtime](graph)
+
+
+def check_runtime(runtime: str) -> None:
+    """Raise `UsageError` unless `make_runner` knows a runtime of this name."""
     if runtime not in _RUNTIMES:
         raise unknown_name_error("runtime", runtime, _RUNTIMES)
-    return _RUNTIMES[runtime](graph)
 
 
 def _evaluator_runner(graph: Graph) -> Runner:

@@ -27,7 +27,7 @@ from opgraph.dims.conditions import FALSE, TRUE
 from opgraph.errors import EvaluationError
 from opgraph.graph import Node, Value
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.graph.inference.session import Doubt, Requirement, Strength
 from opgraph.graph.op import infers_by_decomposition
 from opgraph.graph.traits import is_data_input

@@ -18,7 +18,7 @@ from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.assumptions import RecordedAssumption, gather_assumptions
 from opgraph.graph.inference.cache import refinement_of
 from opgraph.graph.inference.engine import Inference
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.graph.inference.session import Requirement, Strength, depends_only_on_inputs
 from opgraph.graph.node import parameter_op
 from opgraph.types import TensorType, ValueType

@@ -21,7 +21,7 @@ from opgraph.graph import Graph, Node, Value
 from opgraph.graph.assumed import on_input_symbols, over_symbols
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.inference.cache import type_without_hints
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.types import TensorType
 from opgraph.types.value_types import dims_in
 

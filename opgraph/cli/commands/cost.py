@@ -18,10 +18,12 @@ from opgraph.analysis import Cost, NodeCost
 from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
+from opgraph.cli.data_sizes import load_and_measure
+from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.module_tree import Figures, build_tree, visible_modules
-from opgraph.cli.options import Json, Model
+from opgraph.cli.options import Json, Model, Runtime
 from opgraph.cli.output import (
     format_bar,
     format_count,
@@ -39,6 +41,7 @@ from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Node
 
 _DEFAULT_TABLE_LINES = 38
+_MAX_DATA_SIZES = 3
 _NAME_WIDTH = 52
 
 
@@ -60,6 +63,8 @@ def cost(
     ] = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show the N dearest nodes, or groups.")] = None,
     show_all: Annotated[bool, typer.Option("--all", help="Show every node, with its exact formulas.")] = False,
+    arrays: SampleInputs = None,
+    runtime: Runtime = "opgraph",
     as_json: Json = False,
 ) -> None:
     """Print parameters, multiply-accumulates and memory, as formulas or, with --set, as numbers.
@@ -67,15 +72,15 @@ def cost(
     Example: opgraph cost model.onnx --set H=224 --set W=224 --fit 2GiB
     """
     memory_limit = None if fit is None else parse_bytes(fit)
-    graph, data_sizes = loading.load_for_report(model)
+    graph, from_data = load_and_measure(model, loading, arrays, runtime)
     with naming_file_in_errors(model):
         report = analysis.cost(graph)
         # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
-        data_sizes = {name: size for name, size in data_sizes.items() if name in report.data_symbols}
+        data_sizes = {name: size for name, size in from_data.numbers.items() if name in report.data_symbols}
         report.at(data_sizes)  # This refuses sizes at which the formulas do not hold.
         largest_fit = None if memory_limit is None else report.fit(memory_limit, data_sizes)
     if as_json:
-        print_json(_cost_json(report, data_sizes) | {"fit": largest_fit})
+        print_json(_cost_json(report, data_sizes) | {"fit": largest_fit, "data_sizes": from_data.to_json()})
     else:
         sizes = (report.valid_sizes.typical() or {}) | data_sizes
         print_lines(*format_totals(report, model, loading, sizes, data_sizes))
@@ -84,7 +89,7 @@ def cost(
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
             proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""
             print_lines(f"With the weights, {fit} fits {answer}{proviso}")
-        print_lines("")
+        print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES), "")
         if show_all and by is None and top is None:
             _print_every_node(report, data_sizes)
         else:

@@ -14,10 +14,12 @@ from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.op_counts import count_ops
 from opgraph.cli.cost_totals import format_totals, totals_json
+from opgraph.cli.data_sizes import TITLE, load_and_measure
 from opgraph.cli.findings import Finding, Severity, Subject, collect_findings
+from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import metadata_lines, origin_of_sizes
-from opgraph.cli.options import Json, Model
+from opgraph.cli.options import Json, Model, Runtime
 from opgraph.cli.output import (
     SCREEN_WIDTH,
     clip_line,
@@ -39,6 +41,7 @@ _SCREEN_LINES = 60
 _HEADING_LINES = 2  # A section starts with an empty line and its title.
 _MAX_TENSOR_LINES = 7  # The limit for the inputs, and again for the outputs.
 _MAX_RULE_LINES = 8
+_MAX_DATA_SIZES = 2
 _MAX_OP_LINES = 4
 _MIN_METADATA_LINES = 2
 _MAX_METADATA_LINES = 14
@@ -46,7 +49,9 @@ _NAME_WIDTH = 40
 _INDENT = "  "
 
 
-def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
+def info(
+    model: Model, loading: LoadOptions, arrays: SampleInputs = None, runtime: Runtime = "opgraph", as_json: Json = False
+) -> None:
     """Sum a model up on one screen. Start here.
 
     It shows the inputs and outputs, the input sizes that work, the cost, the ops and the metadata, and then any
@@ -54,7 +59,7 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
 
     Example: opgraph info model.onnx --set height=640,width=640
     """
-    graph, data_sizes = loading.load_for_report(model)
+    graph, from_data = load_and_measure(model, loading, arrays, runtime)
     counts = count_ops(graph)
     screen = _Screen()
     if not as_json:  # This is printed ahead of inference, so that a faulty model still shows what it is.
@@ -65,14 +70,15 @@ def info(model: Model, loading: LoadOptions, as_json: Json = False) -> None:
         cost = analysis.cost(graph)
     valid = cost.valid_sizes
     # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
-    data_sizes = {name: size for name, size in data_sizes.items() if name in cost.data_symbols}
+    data_sizes = {name: size for name, size in from_data.numbers.items() if name in cost.data_symbols}
     findings = collect_findings(Subject(graph, model, loading), valid)
     if as_json:
-        print_json(_info_json(graph, cost, data_sizes, findings))
+        print_json(_info_json(graph, cost, data_sizes, findings) | {"data_sizes": from_data.to_json()})
         return
 
     screen.show_section("Outputs", _output_lines(graph, valid))
     screen.show_section("Valid input sizes", _rule_lines(valid))
+    screen.show_section(TITLE, from_data.lines(_MAX_DATA_SIZES))
     example_sizes = (valid.typical() or {}) | data_sizes
     origin = [_INDENT + line for line in origin_of_sizes(valid, example_sizes)]
     screen.show_section("Cost", [*format_totals(cost, model, loading, example_sizes, data_sizes, _INDENT), *origin])

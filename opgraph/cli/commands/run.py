@@ -12,11 +12,12 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from opgraph.cli.input_arrays import read_inputs
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Approximate, Json, Memory, Model, Runtime, TileSizes, plan_tiles, read_arrays
+from opgraph.cli.options import Approximate, Json, Memory, Model, Runtime, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.comparison.runtimes import make_runner
-from opgraph.errors import EvaluationError, FormatError, UsageError
+from opgraph.errors import EvaluationError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
@@ -53,9 +54,7 @@ def run(
     if output is not None and _holds_other_data(output):
         raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
     graph = loading.load_model(model, name_dims=is_tiled)
-    feed: dict[str, Array] = {}
-    for text in arrays or ():
-        feed |= _read_inputs(graph, text)
+    feed = read_inputs(graph, arrays or ())
     with naming_file_in_errors(model):
         plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate) if is_tiled else None
     if output is not None and _is_npy(output):
@@ -81,28 +80,6 @@ def run(
 
 
 # Inputs.
-
-
-def _read_inputs(graph: Graph, text: str) -> dict[str, Array]:
-    """Return the arrays, by input name, of one `--inputs` option: `FILE.npz`, `FILE.npy` or `NAME=FILE.npy`."""
-    # An input's name may contain `=`, so the longest name that fits is taken.
-    candidates = [value.name for value in graph.inputs if text.startswith(f"{value.name}=")]
-    name = max(candidates, key=len, default=None)
-    path = Path(text if name is None else text[len(name) + 1 :])
-    with naming_file_in_errors(path), path.open("rb") as file:
-        is_one_array = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-    if name is None:
-        if not is_one_array:
-            return read_arrays(path) or {}
-        required = [value.name for value in graph.required_inputs]
-        if len(required) != 1:
-            raise UsageError(f"--inputs {text} needs a name, as NAME={text}; the inputs are {', '.join(required)}")
-        name = required[0]
-    with naming_file_in_errors(path):
-        try:
-            return {name: np.lib.format.open_memmap(path, "r")}
-        except (ValueError, EOFError) as error:
-            raise FormatError(f"expected an array, as numpy.save writes it ({error})") from None
 
 
 def _symbol_sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:

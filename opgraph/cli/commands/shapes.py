@@ -15,8 +15,10 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis.costs.counting import subgraph_attribute_name
+from opgraph.cli.data_sizes import load_and_measure, symbols_in
+from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Json, Model, split_commas
+from opgraph.cli.options import Json, Model, Runtime, split_commas
 from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
 from opgraph.cli.shape_text import ShortForms, notes_on_shapes
 from opgraph.dims import Condition, Dim
@@ -63,6 +65,8 @@ def shapes(
     emit: Annotated[
         _Language | None, typer.Option(help="Print source code that computes the output shapes from the input sizes.")
     ] = None,
+    arrays: SampleInputs = None,
+    runtime: Runtime = "opgraph",
     as_json: Json = False,
 ) -> None:
     """Print the shape of every tensor, as formulas of the input sizes.
@@ -74,7 +78,10 @@ def shapes(
     """
     # The anonymous dims of OpenVINO IR are shown as they are, except that emitted code needs names for its parameters.
     name_dims = emit is not None or model.suffix.lower() != ".xml"
-    graph, data_sizes = loading.load_for_report(model, name_dims)
+    if emit is not None and arrays:
+        raise UsageError("--emit writes code for all input sizes, so it does not go with --inputs")
+    graph, from_data = load_and_measure(model, loading, arrays, runtime, name_dims)
+    data_sizes = from_data.numbers
     with naming_file_in_errors(model):
         graph.infer()
     unknown_ops = warn_of_unknown_ops(graph)
@@ -86,7 +93,9 @@ def shapes(
 
     rows = _filter_rows(list(_collect_rows(graph, (), data_sizes)), split_commas(op_names), patterns or [])
     if as_json:
-        print_json({"tensors": [row.to_json() for row in rows], "unknown_ops": unknown_ops})
+        print_json(
+            {"tensors": [row.to_json() for row in rows], "unknown_ops": unknown_ops, "data_sizes": from_data.to_json()}
+        )
         return
     if not rows and patterns:
         print_lines(f"No name has {' or '.join(map(repr, patterns))}.")
@@ -104,6 +113,8 @@ def shapes(
     if len(shown) < len(rows):
         hidden = pluralize(len(rows) - len(shown), "tensor")
         print_lines(f"Not listed: {hidden} of shape arithmetic or weights. Add --all to see every tensor.")
+    if from_data.sizes:
+        print_lines(*from_data.section(names=symbols_in(row.value.type for row in shown)))
 
 
 class _Row(NamedTuple):

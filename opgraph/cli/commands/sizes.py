@@ -15,6 +15,7 @@ from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
 from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites, neighbours_of_each
+from opgraph.cli.data_sizes import DataSizeReport, symbols_in
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
@@ -42,9 +43,10 @@ def sizes(
     with naming_file_in_errors(model):
         valid = analysis.valid_sizes(graph, where)
     verdict = _judge_sizes(valid, requested_sizes) if requested_sizes else None
+    from_data = DataSizeReport(graph, requested_sizes)
     has_no_solution = bool(where) and valid.is_empty
     if as_json:
-        report = _rules_json(valid)
+        report = _rules_json(valid) | {"data_sizes": from_data.to_json()}
         if verdict is not None:
             report |= _verdict_json(valid, verdict)
         print_json(report)
@@ -59,6 +61,8 @@ def sizes(
             print_lines(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_CAVEATS]))
         for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
             print_lines(f"The model does not bear out the label {label!r}, so it is only a name.")
+        if verdict is None and not has_no_solution:
+            print_lines(*from_data.section(can_run=False))
     if has_no_solution or (verdict is not None and verdict.accepts is False):
         raise typer.Exit(1)
 
@@ -73,11 +77,13 @@ def explain(
 
     Example: opgraph explain model.onnx logits
     """
-    graph, _ = loading.load_for_report(model)
+    graph, data_sizes = loading.load_for_report(model)
     with naming_file_in_errors(model):
         explanation = analysis.explain(graph, tensor)
+    from_data, names = DataSizeReport(graph, data_sizes), symbols_in([explanation.value.type])
     if not as_json:
         print(explanation)
+        print_lines(*from_data.section(names=names, can_run=False))
         return
     axes = []
     for axis_steps in explanation.steps:  # Each axis has a list of the nodes that lead to its size.
@@ -87,7 +93,9 @@ def explain(
             after = None if step.after is None else str(step.after)
             steps_json.append({**node_json(step.node), "before": before, "after": after, "note": step.note})
         axes.append(steps_json)
-    print_json({"tensor": tensor, "type": str(explanation.value.type), "axes": axes})
+    print_json(
+        {"tensor": tensor, "type": str(explanation.value.type), "axes": axes, "data_sizes": from_data.to_json(names)}
+    )
 
 
 # The rules for all sizes.

@@ -68,7 +68,7 @@ def infer(
     Example: opgraph infer model.onnx shaped.onnx
     """
     check_save_options(target, opset)
-    graph = loading.load_model(source)
+    graph = loading.load_model(source, keep_names=True)
     new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)

@@ -11,6 +11,8 @@ From one node up to the whole model, the modules are:
     limits        which sizes may be assumed to be small, in a report and in a rewrite
     rules         infers one node: calls its rule, and computes the elements of small outputs
     engine        `Inference`, which infers one graph and follows its edits
+    places        finds where the sizes that depend on data stand
+    stable_names  keeps their names when the inputs are given other sizes or values
     model         `ModelInference`, which also names and shares the sizes that depend on data
     assumptions   collects the limits on sizes that the formulas rest on
     refinement    simplifies the types under the conditions of the whole model

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,11 @@ from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.facts import NO_FACTS
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.limits import image_sides, use_rewrite_limits
-from opgraph.graph.inference.model import ModelInference, depends_on_data
+from opgraph.graph.inference.model import ModelInference
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.graph.inference.refinement import Refinement
 from opgraph.graph.inference.session import NodeResult, Session
+from opgraph.graph.inference.stable_names import Reference
 from opgraph.graph.names import Namer
 from opgraph.graph.node import Node
 from opgraph.graph.traversal import ancestors
@@ -43,6 +45,8 @@ class InferenceCache:
         """The results of inferring this graph from its declared inputs, keyed by whether they trust hints."""
         self.watchers: weakref.WeakSet[Inference] = weakref.WeakSet()
         """Every result for this graph that is still in use anywhere, and so must be told of edits."""
+        self.reference: Reference | None = None
+        """The model whose names the data-dependent sizes take, if `keep_size_names` has set one."""
         # Nodes that are in no graph, but whose types were inferred from this graph's. The namer numbers their symbols.
         self._detached_users: weakref.WeakSet[Node] | None = None
         self._detached_namer = Namer(mark="n")
@@ -225,6 +229,20 @@ def _has_data_symbols(value_type: ValueType) -> bool:
 
 def _mentions_data_symbol(size: Dim | Condition) -> bool:
     return any(map(depends_on_data, size.variables))
+
+
+def keep_size_names(graph: Graph, load: Callable[[], Graph], is_changed: bool) -> None:
+    """Have a model's data-dependent sizes keep the names that they have as its file declares it.
+
+    Args:
+        graph: The model. Its inputs may have been given other shapes, or values, but its nodes must be the file's.
+        load: Returns the model as its file declares it. It is called only if there are data-dependent sizes.
+        is_changed: Whether `graph` differs from what `load` returns.
+    """
+    cache = graph._inference_cache
+    cache.reference = Reference(graph, load, is_changed)
+    if any(model._session.symbol_count for model in cache.models.values()):
+        cache.invalidate_all()
 
 
 def refinement_of(graph: Graph, hints: bool = True) -> Refinement:

@@ -38,7 +38,7 @@ from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.magnitude import SizeLimits
 from opgraph.errors import OpgraphError, ShapeError
 from opgraph.graph.inference.elements import OperandTypes
-from opgraph.graph.inference.rules import infer_op
+from opgraph.graph.inference.rules import infer_op, with_own_elements
 from opgraph.graph.inference.session import NodeResult, Requirement, Session, Strength, SubgraphRuns, SubgraphSummary
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import Node
@@ -317,8 +317,8 @@ class Inference:
             if type(node._op) is not Constant and node not in self._records:
                 symbols_before = session.symbol_count
                 self._infer(node)
-                if session.symbol_count != symbols_before and node in self._rule_arguments:
-                    self._share_symbols(node)
+                if session.symbol_count != symbols_before:
+                    self._settle_symbols(node)
         self._is_stale = False
 
     def _infer_leaves(self) -> None:
@@ -326,7 +326,7 @@ class Inference:
         for value, value_type in zip(self.graph.leaves, self._leaf_types or (), strict=True):
             self._records[value.node] = NodeResult((value_type,), self._input_facts)
 
-    def _share_symbols(self, node: Node) -> None:
+    def _settle_symbols(self, node: Node) -> None:
         """Handle a node that has made new symbols during `_infer_all`. Only `ModelInference` has anything to do."""
 
     def _infer(self, node: Node, op: Op | None = None) -> None:
@@ -357,6 +357,8 @@ class Inference:
                 return
             symbols_before = session.symbol_count
             result = infer_op(op, operands, facts, [*map(_hint_of, node.outputs)], session, self._depth)
+            if session.own_elements:
+                result = with_own_elements(result, op, [value.name for value in node.outputs], operands, session)
         except OpgraphError as error:
             self._store(node, Diagnostic(node, error.with_traceback(None)))
             return

@@ -2,7 +2,8 @@
 
 Those steps concern *data-dependent sizes*, such as the number of results of NonZero, for which a shape rule makes a new
 symbol. Nodes that compute the same thing should get the same symbol, and a symbol that reaches an output should keep
-the name that the model file gives it there. `ModelInference` sees to both.
+the name that the model file gives it there. `ModelInference` sees to both. If the graph has a reference, the names
+come from that; see `stable_names`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,9 @@ from opgraph.graph.assumed import assumed_facts
 from opgraph.graph.garbage_collection import gc_paused
 from opgraph.graph.inference.engine import GraphSession, Inference
 from opgraph.graph.inference.limits import image_sides, is_rewriting
+from opgraph.graph.inference.places import depends_on_data, has_data_sizes
 from opgraph.graph.inference.session import NodeResult, Strength, depends_only_on_inputs
+from opgraph.graph.inference.stable_names import ReferenceNames, StableNamer
 from opgraph.graph.names import Namer
 from opgraph.graph.node import Node
 from opgraph.graph.op import Op
@@ -29,11 +32,6 @@ from opgraph.types.value_types import dims_in, inner_tensor_type
 
 if TYPE_CHECKING:
     from opgraph.graph.graph import Graph
-
-
-def depends_on_data(symbol: Symbol) -> bool:
-    """Return whether a symbol stands for a data-dependent size, or for an unknown element of a tensor."""
-    return symbol.origin in (Origin.DATA, Origin.VALUE)
 
 
 class ModelInference(Inference):
@@ -95,9 +93,24 @@ class ModelInference(Inference):
     @gc_paused()
     def _infer_all(self) -> None:
         self._input_facts = self._given_facts.merge(assumed_facts(self.graph))
+        self._infer_with_declared_names()
+        reference = self.graph._inference_cache.reference
+        if reference is None or reference.names is not None or not has_data_sizes(self):
+            return
+        is_plain = self._given_facts is NO_FACTS and self._session.trusts_hints == self.graph._has_hints
+        if is_plain and reference.is_same_as(self.graph):
+            reference.names = ReferenceNames(self)
+        else:
+            reference_names(self.graph)
+            self._infer_with_declared_names()
+
+    def _infer_with_declared_names(self) -> None:
         # Only a first pass shows which symbols reach the outputs. If the file names those, a second uses its names.
         self._infer_with_names({})
         declared_names = self._declared_names()
+        namer = self._session.namer
+        if isinstance(namer, StableNamer):
+            declared_names = namer.without_reserved(declared_names)
         if declared_names:
             self._infer_with_names(declared_names)
 
@@ -110,7 +123,12 @@ class ModelInference(Inference):
         if (groups, sides) != (session.limits.groups, session.limits.sides):
             session.limits = SizeLimits(session.limits.for_rewrite, sides, groups)
             session.memo.clear()  # Its entries rest on the old limits.
-        session.namer = Namer(session.symbols, preferred_names)
+        reference = self.graph._inference_cache.reference
+        if reference is None or reference.names is None:
+            session.namer = Namer(session.symbols, preferred_names)
+        else:
+            session.namer = StableNamer(reference.names, session.symbols, preferred_names)
+            session.own_elements = reference.names.own_elements
         session.is_canonical = True
         self._numbering = _ValueNumbering(self._recorded_type)
         self._nodes_sharing_symbols: list[Node] = []
@@ -133,10 +151,25 @@ class ModelInference(Inference):
         for value, input_type in self.graph._input_types().items():
             # The graph makes one symbol of all that have the same name, so this may not be the very type declared.
             op = value.node._op
-            self._infer(value.node, op if input_type is op.field_values()["type"] else op.evolve(type=input_type))
+            if input_type is not op.field_values()["type"]:
+                op = op.evolve(type=input_type)
+            self._infer(value.node, op)
+            self._take_stable_names(value.node, op)
             record = self._records[value.node]
             if isinstance(record, NodeResult):
                 self._records[value.node] = record._replace(facts=self._input_facts)
+
+    def _settle_symbols(self, node: Node) -> None:
+        self._take_stable_names(node, node._op)
+        if node in self._rule_arguments:
+            self._share_symbols(node)
+
+    def _take_stable_names(self, node: Node, op: Op) -> None:
+        """If the graph has a reference, infer a node again, so that the symbols it has just made get their names."""
+        namer = self._session.namer
+        if isinstance(namer, StableNamer) and namer.prepare(self, node):
+            self._discard(node)
+            self._infer(node, op)
 
     def _share_symbols(self, node: Node) -> None:
         """Give a node that has made new symbols the types of an earlier node that computes the same, if any does."""
@@ -207,6 +240,17 @@ class ModelInference(Inference):
             nodes, self._nodes_sharing_symbols = self._nodes_sharing_symbols, []
             for node in nodes:
                 self._force_reinfer(node)
+
+
+def reference_names(graph: Graph) -> ReferenceNames | None:
+    """Return the names in a graph's reference, which is loaded and inferred if need be, or None if it has none."""
+    reference = graph._inference_cache.reference
+    if reference is None:
+        return None
+    if reference.names is None:
+        declared = reference.load()
+        reference.names = ReferenceNames(ModelInference(declared, declared._has_hints))
+    return reference.names
 
 
 def _live_nodes(graph: Graph) -> set[Node]:

@@ -17,7 +17,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from opgraph.arguments import explain_wrong_call
-from opgraph.dims import equal
+from opgraph.dims import Dim, equal
+from opgraph.dims.atoms import INF, Origin, Symbol
 from opgraph.dims.equality import call_rule
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import simplify_dim
@@ -97,6 +98,31 @@ def infer_op(
             session.memo.clear()
         session.memo[key] = result
     return result
+
+
+def with_own_elements(
+    result: NodeResult, op: Op, output_names: Sequence[str], operands: OperandTypes, session: Session
+) -> NodeResult:
+    """Return a node's result with a new symbol for each element that `Session.own_elements` asks one for."""
+    types = list(result.types)
+    for index, (name, y) in enumerate(zip(output_names, types)):
+        wanted = session.own_elements.get(name)
+        if not wanted or type(y) is not TensorType or y.elements is None:
+            continue
+        elements = list(y.elements)
+        for position, element in enumerate(elements):
+            must_be_new = wanted.get((position, len(elements)))
+            if must_be_new is None or type(element) is not Dim:
+                continue
+            if not any(symbol.origin is Origin.VALUE for symbol in element.variables):
+                continue  # It follows from sizes, which is worth more than a name.
+            is_symbol = isinstance(element.as_atom(), Symbol)
+            is_passed_on = any(type(x) is TensorType and element in (x.elements or ()) for x in operands)
+            if not is_symbol or (must_be_new and is_passed_on):
+                ctx = Context(result.facts, len(types), namer=None, session=session)
+                elements[position] = ctx.symbol(op.name.lower(), -INF, INF, Origin.VALUE)
+                types[index] = y.with_elements(tuple(elements))
+    return result._replace(types=tuple(types))
 
 
 def _doubt_unchecked_integers(op: Op, operands: OperandTypes, ctx: Context) -> None:

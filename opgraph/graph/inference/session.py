@@ -185,6 +185,9 @@ class Session:
         limits: How large the sizes that pass through 32-bit types are assumed to be.
         symbol_count: How many symbols the rules have made. A rule that adds to it gives a new result on each call.
         has_disputes: Whether any node so far is disputed.
+        own_elements: The elements that are to be a symbol rather than a formula of other unknown elements, by the name
+            of their tensor, then by their index and the number of elements. If the entry is True, the symbol must also
+            be a new one. This is empty unless names are kept stable; see `stable_names`.
     """
 
     namer: Namer = attrs.Factory(Namer)
@@ -194,3 +197,4 @@ class Session:
     limits: SizeLimits = attrs.Factory(current_limits)
     symbol_count: int = 0
     has_disputes: bool = False
+    own_elements: Mapping[str, Mapping[tuple[int, int], bool]] = attrs.Factory(dict)

@@ -36,7 +36,7 @@ from opgraph.dims.simplify import with_safe_divisors
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.adoption import copy_node
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.metadata import inherit_metadata

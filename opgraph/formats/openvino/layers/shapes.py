@@ -20,7 +20,7 @@ from opgraph.formats.openvino.layers.import_support import (
     require_supported,
 )
 from opgraph.graph import Op, Value
-from opgraph.graph.inference.model import depends_on_data
+from opgraph.graph.inference.places import depends_on_data
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import (
     as_scalar,
