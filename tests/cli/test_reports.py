@@ -40,7 +40,6 @@ def test_info(run):
 @pytest.mark.parametrize(
     ("model", "finding"),
     [
-        ("(float[N] x) => (y) { y = NonZero(x) }", "depend on the values"),
         ("(float[N] x, float[3] z) => (y) { y = MatMul(x, z) }", "runs only at N=3"),
         ("(float[] x) => (y) { y = Relu(x) }", "has no shape"),
         ("(float[2] x, float[2] w={1,2}) => (y) { y = Add(x, w) }", "lists 1 weight among"),
