@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 from opgraph.cli.app import main
+from tests.support import SHARED, needs_shared
 
 # As in a speech model, the longest of the predicted durations gives the length of the output.
 SPEECH = """
@@ -107,6 +108,27 @@ def test_a_name_stays_when_a_size_is_freed(report, batch):
     assert "cast_0" in report(fixed, "info", "--json")["outputs"]["audio"]
     freed = report(fixed, "info", "--input", f"x={batch},T", "--json")
     assert column(freed, "node")["cast_0"] == "longest"
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["detection_filter_dynamo", "detection_filter_trace", "loop_and_if_trace"])
+def test_names_in_the_corpus_keep_their_meaning_at_any_input_size(name, capsys):
+    def run(command, *options):
+        assert main([command, str(SHARED / f"models/{name}.onnx"), *options, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    declared = run("sizes")
+    meanings = column(declared, "meaning")
+    assert meanings
+    for symbol in declared["symbols"]:
+        for size in 20, 33:
+            assert column(run("shapes", f"--set={symbol}={size}"), "meaning").items() <= meanings.items()
+
+
+def test_equal_nodes_still_share_a_size_under_an_option(report):
+    text = """g (int64[N] x) => (float[?] a, float[?] b) {
+        m = ReduceMax(x) n = ReduceMax(x) a = ConstantOfShape(m) b = ConstantOfShape(n) }"""
+    assert column(report(text, "info", "--set=N=3", "--json"), "outputs") == {"reducemax_0": ["a", "b"]}
 
 
 def test_infer_writes_the_name_that_reports_show(report):
