@@ -14,6 +14,8 @@ Modules:
     checks: Stops a command from overwriting its inputs, or from writing a model that is wrong.
     output: Prints text, tables, JSON and progress bars.
     cost_totals, module_tree: The totals and the breakdown by module in a report of a model's cost.
+    module_boxes: The boxes of a picture of a model's modules.
+    field_report: The wording of receptive fields.
 """
 
 from opgraph.cli.app import main

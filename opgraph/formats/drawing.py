@@ -2,7 +2,8 @@
 
 `to_dot` describes a graph in the DOT language, and `draw` has graphviz's `dot` program render that. A node is a box
 with its op, its attributes and its weights, and an edge is labelled with its value's shape. A box also lists the node's
-*conditions*, which are what it needs of the input sizes in order to run, such as `H >= 3`.
+*conditions*, which are what it needs of the input sizes in order to run, such as `H >= 3`. A picture of
+modules has a box for each module instead, which `cli/module_boxes.py` works out from the model's cost.
 
 The `graphviz` package is imported inside the functions, so that importing this module stays cheap.
 """
@@ -15,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from opgraph.arguments import check_int, check_kind, check_path
-from opgraph.dims import Condition, Dim, at_least, interval
+from opgraph.dims import Condition, at_least
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import FormatError, OpgraphError, UsageError
+from opgraph.formats.drawing_parts import Box, Overview, describe_value, is_shape_op
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Attribute, AttributeKind, Graph, Node, Value
 from opgraph.graph.argument_checks import check_graph
@@ -28,8 +30,7 @@ from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.graph.names import name_of
 from opgraph.graph.printer import printable
-from opgraph.graph.value import type_or_none
-from opgraph.types import Tensor, TensorType
+from opgraph.types import Tensor
 
 _MAX_NODES_IN_NOTEBOOK = 300
 # These limit what one box shows.
@@ -37,6 +38,7 @@ _MAX_DETAILS = 8
 _MAX_DETAIL_LENGTH = 60
 _MAX_CONDITIONS = 3
 _MAX_CONDITION_LENGTH = 70
+_MAX_SHORT_CONDITION_LENGTH = 30
 _MAX_LISTED_INTEGERS = 8
 
 _FONT = {"fontname": "Helvetica", "fontsize": "10"}
@@ -45,6 +47,7 @@ _INPUT_OUTPUT_STYLE = {"fillcolor": "#ffffff", "color": "#444444", "shape": "ova
 _SHAPE_OP_STYLE = {"fillcolor": "#fafafa", "color": "#cccccc", "fontcolor": "#999999"}
 _SHAPE_EDGE_STYLE = {"color": "#cccccc", "fontcolor": "#999999"}
 _RESTRICTING_STYLE = {"fillcolor": "#fff1cc", "color": "#d99a00", "penwidth": "2"}
+_LOOSE_STYLE = {"style": "rounded,filled,dashed"}
 _FAILING_STYLE = {"fillcolor": "#ffd9d9", "color": "red", "penwidth": "3"}
 
 
@@ -88,6 +91,7 @@ def to_dot(
     sizes: Mapping[SymbolLike, int] | None = None,
     failing: Node | None = None,
     shape_ops: bool = True,
+    modules: int = 0,
 ) -> str:
     """Return a graph in graphviz's DOT language.
 
@@ -102,6 +106,11 @@ def to_dot(
         failing: The node to mark as failing. By default it is the one at which inference fails, or else the first that
             cannot run at `sizes`.
         shape_ops: Whether to draw the nodes that only compute with sizes, such as Shape. They are grey.
+        modules: If it is 1 or more, each module at this depth is drawn as one box, with its shapes and its cost. Nodes
+            that lie in no module are grouped too. `around` and `depth` then count boxes. With 0, every node is drawn.
+
+    Raises:
+        UsageError: `modules` is negative, or `around` is not the name of a tensor.
 
     Example:
         >>> x = og.parameter("x", "float32", ["N", 1, "L"])
@@ -110,6 +119,8 @@ def to_dot(
     """
     check_graph(graph, "to_dot(GRAPH)")
     depth = check_int(depth, "depth", "depth=3")
+    if check_int(modules, "modules", "modules=2") < 0:
+        raise UsageError(f"modules must be a depth from 1 on, or 0 for every node, found {modules}")
     check_kind(failing, Node | None, "failing", "a Node", "failing=error.node")
     sizes = by_name({} if sizes is None else sizes)
     try:
@@ -117,6 +128,13 @@ def to_dot(
     except OpgraphError as error:
         failing = failing or error.node
     failing = failing or _find_failing_node(graph, sizes)
+    if modules:
+        from opgraph.cli.module_boxes import ModuleBoxes
+
+        overview = ModuleBoxes(graph, sizes).overview(int(modules))
+        if around is not None:
+            overview = _keep_nearby_boxes(overview, graph.value(around), depth)
+        return _draw_overview(graph, overview, failing, shape_ops)
     node_ids = _assign_node_ids(graph, shape_ops)
     shown = set(node_ids)
     if around is not None:
@@ -144,8 +162,6 @@ class _Picture:
     def __init__(
         self, graph: Graph, node_ids: dict[Node, str], shown: set[Node], sizes: dict[str, int], failing: Node | None
     ) -> None:
-        import graphviz
-
         self._node_ids = node_ids
         self._drawn = shown & node_ids.keys()
         self._sizes = sizes
@@ -155,11 +171,7 @@ class _Picture:
         self._captured: dict[Value, Value] = {}
         for subgraph in graph.walk():
             self._captured.update(zip(subgraph.placeholders, subgraph.captures))
-        self.dot = graphviz.Digraph(
-            graph_attr={"ranksep": "0.25", "nodesep": "0.3", **_FONT},
-            node_attr={"shape": "box", "style": "rounded,filled", "height": "0.3", **_FONT},
-            edge_attr={"color": "#666666", "arrowsize": "0.7", **_FONT},
-        )
+        self.dot = _new_digraph()
 
     def add_graph(self, graph: Graph, canvas: Any) -> None:
         """Draw a graph's inputs and nodes on a graphviz graph or cluster. Each subgraph gets a cluster of its own."""
@@ -184,7 +196,7 @@ class _Picture:
             return
         restrictions = [condition for condition in _conditions_of(node) if not self._nonempty.decide(condition)]
         details = list(_describe_node(node))[:_MAX_DETAILS]
-        needs = [f"needs {condition}"[:_MAX_CONDITION_LENGTH] for condition in restrictions[:_MAX_CONDITIONS]]
+        needs = map(_describe_condition, restrictions[:_MAX_CONDITIONS])
         label = _make_label(node.op.name, name_of(node), *details, *needs)
         tooltip = _make_label(*(value.name for value in node.outputs))
         canvas.node(dot_id, label, tooltip=tooltip, **self._choose_style(node, restrictions))
@@ -199,7 +211,7 @@ class _Picture:
             return _FAILING_STYLE
         if restrictions:
             return _RESTRICTING_STYLE
-        return _SHAPE_OP_STYLE if _is_shape_op(node) else _PLAIN_STYLE
+        return _SHAPE_OP_STYLE if is_shape_op(node) else _PLAIN_STYLE
 
     def _add_edge(self, value: Value, target_id: str) -> None:
         """Draw an edge from the node that computes a value, if that node is drawn."""
@@ -207,19 +219,78 @@ class _Picture:
             value = self._captured[value]
         if value.node not in self._drawn:
             return
-        style = _SHAPE_EDGE_STYLE if _is_shape_op(value.node) else {}
-        self.dot.edge(self._node_ids[value.node], target_id, _make_label(self._describe_value(value)), **style)
+        style = _SHAPE_EDGE_STYLE if is_shape_op(value.node) else {}
+        shape = describe_value(value, self._sizes)
+        label = _make_label(shape and f" {shape}")  # The leading space sets it off from its edge.
+        self.dot.edge(self._node_ids[value.node], target_id, label, **style)
 
-    def _describe_value(self, value: Value) -> str:
-        """Return a tensor's shape, or the type of any other value. The leading space sets it off from its edge."""
-        value_type = type_or_none(value)
-        if value_type is None:
-            return ""
-        if not isinstance(value_type, TensorType):
-            return f" {value_type}"
-        if value_type.known_dims is None:
-            return f" {value_type.shape}"
-        return f" {_substitute_sizes(value, self._sizes)}"
+
+def _new_digraph() -> Any:
+    import graphviz
+
+    return graphviz.Digraph(
+        graph_attr={"ranksep": "0.25", "nodesep": "0.3", **_FONT},
+        node_attr={"shape": "box", "style": "rounded,filled", "height": "0.3", **_FONT},
+        edge_attr={"color": "#666666", "arrowsize": "0.7", **_FONT},
+    )
+
+
+# Pictures of modules
+
+
+def _draw_overview(graph: Graph, overview: Overview, failing: Node | None, shape_ops: bool) -> str:
+    """Return the DOT source for a picture of modules. A box has the colour of the most notable of its nodes."""
+    dot = _new_digraph()
+    dot.attr(label=_make_label(*overview.caption, " "), labelloc="t")
+    nonempty = _assume_nonempty_inputs(graph)
+    symbols = set(graph.symbols)
+    ids: dict[Box, str] = {}
+    frame_ids: dict[tuple[str, ...], str] = {}
+    for box in overview.boxes:
+        lines = box.lines
+        conditions = dict.fromkeys(condition for node in box.nodes for condition in _conditions_of(node))
+        restrictions = [x for x in conditions if x.symbols and x.symbols <= symbols and not nonempty.decide(x)]
+        if box.is_interface:
+            style = _INPUT_OUTPUT_STYLE
+        elif failing in box.nodes:
+            style, lines = _FAILING_STYLE, [*lines, f"fails at {failing}"]
+        elif restrictions:
+            style, lines = _RESTRICTING_STYLE, [*lines, _summarise_conditions(restrictions)]
+        elif not all(map(is_shape_op, box.nodes)):
+            style = _PLAIN_STYLE
+        elif shape_ops:
+            style = _SHAPE_OP_STYLE
+        else:
+            continue
+        ids[box] = f"m{len(ids)}"
+        with contextlib.ExitStack() as stack:
+            canvas = dot
+            for level, title in enumerate(box.frames, start=1):  # graphviz merges the clusters of one name.
+                name = frame_ids.setdefault(box.frames[:level], f"cluster_{len(frame_ids)}")
+                canvas = stack.enter_context(canvas.subgraph(name=name))
+                canvas.attr(label=_make_label(title), color="#bbbbbb")
+            canvas.node(ids[box], _make_label(*lines), **style, **({} if box.is_module else _LOOSE_STYLE))
+    for (source, target), carries_sizes in overview.edges.items():
+        if source in ids and target in ids:
+            dot.edge(ids[source], ids[target], **(_SHAPE_EDGE_STYLE if carries_sizes else {}))
+    return str(dot.source)
+
+
+def _summarise_conditions(conditions: list[Condition]) -> str:
+    """Return one line for the conditions of a box: the only one if it is short, or else the symbols in them."""
+    if len(conditions) == 1 and len(str(conditions[0])) <= _MAX_SHORT_CONDITION_LENGTH:
+        return _describe_condition(conditions[0])
+    names = sorted({name for condition in conditions for name in condition.symbols})
+    return f"restricts {', '.join(names)} (see `opgraph sizes`)"
+
+
+def _keep_nearby_boxes(overview: Overview, value: Value, depth: int) -> Overview:
+    """Keep the boxes within `depth` edges of the one that computes a value or, for a weight, of those that use it."""
+    nearby = {box for box in overview.boxes if value.node in box.nodes}
+    nearby = nearby or {box for box in overview.boxes if not set(value.users).isdisjoint(box.nodes)}
+    for _ in range(min(depth, len(overview.boxes))):
+        nearby |= {box for edge in overview.edges if not nearby.isdisjoint(edge) for box in edge}
+    return overview._replace(boxes=[box for box in overview.boxes if box in nearby])
 
 
 # Choosing the nodes
@@ -235,7 +306,7 @@ def _assign_node_ids(graph: Graph, shape_ops: bool) -> dict[Node, str]:
     node_ids = {}
     for index, node in enumerate(all_nodes):
         is_weight = bool(node.outputs) and _weight_of(node.outputs[0]) is not None
-        if not is_weight and (shape_ops or not _is_shape_op(node)):
+        if not is_weight and (shape_ops or not is_shape_op(node)):
             node_ids[node] = f"n{index}"
     return node_ids
 
@@ -282,14 +353,6 @@ def _weight_of(value: Value) -> Tensor | None:
     return value.tensor if parameter is None else parameter.default
 
 
-def _is_shape_op(node: Node) -> bool:
-    """Return whether inference knows the elements of all a node's outputs, as it does for arithmetic on sizes."""
-    if not node.operands:
-        return False
-    output_types = map(type_or_none, node.outputs)
-    return all(isinstance(output, TensorType) and output.elements is not None for output in output_types)
-
-
 # Writing the labels
 
 
@@ -306,6 +369,12 @@ def _describe_node(node: Node) -> Iterator[str]:
             yield _describe_weight(tensor)
 
 
+def _describe_condition(condition: Condition) -> str:
+    """Return a line for a condition. One that is cut short says so, since the rest may be an alternative."""
+    text = f"needs {condition}"
+    return text if len(text) <= _MAX_CONDITION_LENGTH else f"{text[: _MAX_CONDITION_LENGTH - 4]} ..."
+
+
 def _is_trivial_list(attribute: Attribute, setting: Any) -> bool:
     """Return True for a list of integers that says nothing: pads that are all 0, or strides and the like of all 1."""
     if attribute.kind is not AttributeKind.INTS or attribute.name in ("kernel", "perm"):
@@ -320,18 +389,6 @@ def _describe_weight(tensor: Tensor) -> str:
         cut_to_four_decimals = re.sub(r"(\.\d{4})\d+", r"\1", str(tensor.numpy().tolist()))
         return cut_to_four_decimals[:_MAX_DETAIL_LENGTH]
     return f"{tensor.dtype}{list(tensor.shape)}"
-
-
-def _substitute_sizes(value: Value, sizes: Mapping[str, int]) -> list[Dim]:
-    """Return a value's dims with the sizes put in.
-
-    The formulas may assume a limit on the sizes. Past that limit the shape as a whole evaluates to something other than
-    its dims do, and all dims are shown as unknown.
-    """
-    shape = value.shape
-    if sizes and shape.evaluate(sizes) != tuple(dim.evaluate(sizes) for dim in shape):
-        return [interval() for _ in shape]
-    return [dim.substitute(sizes) for dim in shape]
 
 
 def _make_label(*texts: str) -> str:

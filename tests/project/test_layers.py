@@ -29,6 +29,7 @@ LAYERS = [
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()} | {"__version__": -1}
 # Each module that imports from a higher layer, with that layer. docs/architecture.md gives the reasons.
 UPWARD_IMPORTS = {
+    ("opgraph.formats.drawing", "cli"),
     ("opgraph.graph.array_methods", "ops"),
     ("opgraph.graph.node", "ops"),
     ("opgraph.graph.size_inputs", "ops"),

@@ -14,7 +14,7 @@ from opgraph.analysis.receptive_fields.data_sizes import unknown_shape_error
 from opgraph.analysis.receptive_fields.parts import FieldFinder
 from opgraph.analysis.receptive_fields.regions import Positions, enclosing_range, find_regions_read
 from opgraph.analysis.sizes.requirements import with_named_dims
-from opgraph.analysis.sizes.valid import ValidSizes
+from opgraph.analysis.sizes.valid import ValidSizes, sizes_from_metadata
 from opgraph.arguments import check_int, check_kind
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import ShapeError, UsageError
@@ -48,7 +48,8 @@ class ReceptiveField:
         if requested.keys() >= set(self._graph.symbols):
             return requested
         valid = ValidSizes(self._graph)
-        typical = valid.typical(batch=2, scale=2) or {}  # These aim at twice the common sizes, such as 448 for images.
+        # Unless the model's metadata states its sizes, these aim at twice the common ones, such as 448 for images.
+        typical = valid.typical(batch=2, scale=1 if sizes_from_metadata(valid) else 2) or {}
         sizes = valid.recommended(typical | requested) if requested else typical  # This finds valid sizes nearby.
         if not sizes:
             raise ShapeError("no valid input sizes were found, so give some")

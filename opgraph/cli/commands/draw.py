@@ -9,9 +9,13 @@ from opgraph import formats
 from opgraph.analysis import valid_sizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.module_boxes import ModuleBoxes
 from opgraph.cli.options import Model
-from opgraph.cli.output import warn
+from opgraph.cli.output import print_lines, warn
 from opgraph.errors import OpgraphError
+from opgraph.graph.leaves import Constant
+
+_MAX_NODES = 300  # A larger model is drawn by module.
 
 
 def draw(
@@ -19,12 +23,20 @@ def draw(
     target: Annotated[Path, typer.Argument(metavar="OUT", help="A .dot, .svg or .png file.")],
     loading: LoadOptions,
     around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
-    depth: Annotated[int, typer.Option(min=0, metavar="K", help="How many steps from it.")] = 3,
+    depth: Annotated[
+        int, typer.Option(min=0, metavar="K", help="How many edges from that tensor --around reaches.")
+    ] = 3,
+    modules: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="DEPTH", help="Draw each module at this depth as one box; 0 draws every node."),
+    ] = None,
     hide_shapes: Annotated[
         bool, typer.Option("--hide-shape-ops", help="Leave out shape arithmetic, which is otherwise dimmed.")
     ] = False,
 ) -> None:
     """Draw the graph. Nodes that restrict the input sizes are amber; with --set, the one that fails is red.
+
+    A model of more than 300 nodes is drawn by module, unless --modules or --around is given.
 
     Example: opgraph draw unet.onnx unet.svg --set H=600
     """
@@ -41,6 +53,14 @@ def draw(
         # A picture helps most when the model is faulty, so the error is only a warning.
         failing_node = error.node
         warn(f"{model}: {error}")
-    formats.draw(
-        graph, target, around=around, depth=depth, sizes=sizes, failing=failing_node, shape_ops=not hide_shapes
-    )
+    node_count = sum(not node.op.is_a(Constant) for subgraph in graph.walk() for node in subgraph.nodes)
+    is_summarised = modules is None and around is None and node_count > _MAX_NODES
+    if is_summarised:
+        modules = ModuleBoxes(graph, sizes).choose_depth()
+    options = {"around": around, "depth": depth, "shape_ops": not hide_shapes, "modules": modules or 0}
+    formats.draw(graph, target, sizes=sizes, failing=failing_node, **options)
+    if is_summarised:
+        print_lines(
+            f"The model has {node_count} nodes, so each box stands for several, as with --modules {modules}.",
+            "A greater depth shows more, --modules 0 draws every node, and --around TENSOR those near a tensor.",
+        )
