@@ -45,7 +45,7 @@ def report_lines(field: ReceptiveField) -> list[str]:
 
 def is_spatial(field: AxisField) -> bool:
     """Return whether the field along an axis is bounded and, unlike on a batch axis, not just one to one."""
-    return field.size is not None and (field.size, field.stride, field.offset) != (1, 1, 0)
+    return field.size is not None and (field.size != 1 or field.stride != 1 or field.offset != 0)
 
 
 def _labelled(label: str, lines: Sequence[str]) -> list[str]:
@@ -124,7 +124,7 @@ def _advice(leaves: Sequence[AxisField], has_window: bool) -> Iterator[str]:
     if any(x.tensors and not x.parts for x in leaves):
         yield "To ask about a tensor, put its name after the model's."
     elif not has_window and not on_branches and any(x.reads_all for x in leaves):
-        yield "No axis has a sliding window. --layers shows whether earlier tensors have one."
+        yield "No sliding window was found along any axis. --layers shows whether earlier tensors have one."
 
 
 def _list_names(names: Sequence[str]) -> str:

@@ -55,8 +55,8 @@ class ModuleBoxes:
             self._rows = {row.node: row for row in walk_node_costs(report.nodes)}
             in_macs = {name for row in self._rows.values() if row.macs_dim is not None for name in row.macs_dim.symbols}
             self._unset_sizes = [name for name in report.data_symbols if name in in_macs and name not in sizes]
-            if given:
-                report.at({name: self._cost_sizes[name] for name in typical})  # This refuses sizes that are not valid.
+            if given and report.valid_sizes.violations(given):
+                self._cost_sizes, self._rows, self._unset_sizes = NamedSizes({}), {}, []
             if not sizes:  # The short forms need not hold at the given sizes.
                 self._short_forms = ShortForms(self._graph, report.valid_sizes)
         except OpgraphError:
@@ -232,7 +232,7 @@ class ModuleBoxes:
     def _caption(self, depth: int, has_frames: bool) -> list[str]:
         lines = [f"Each box is a module at depth {depth}, or, if it is dashed, a group of nodes in no such module."]
         if not self._rows:
-            lines.append("Costs are not shown, as the model has an error or does not run at these sizes.")
+            lines.append("Costs are not shown, as the model has an error, or these sizes break its rules.")
         elif self._cost_sizes:
             lines.append(f"Costs are at {format_sizes(self._cost_sizes)}.")
         if self._unset_sizes:
@@ -283,9 +283,9 @@ def _group_loose_nodes(
     # Exporters leave some nodes of a module without its name. They show by having no neighbour outside it.
     guests: dict[Module, list[Node]] = {}
     for key, group in list(groups.items()):
-        sources = {keys.get(x.node) for node in group for x in node.operands if x is not None and x.node in stages}
+        origins = {keys.get(x.node) for node in group for x in node.operands if x is not None and x.node in stages}
         targets = {keys.get(user) for node in group for value in node.outputs for user in value.users}
-        neighbours = sources - {key}
+        neighbours = origins - {key}
         is_enclosed = len(neighbours) == 1 and neighbours == targets - {key} and key not in opened
         host = neighbours.pop() if is_enclosed and not isinstance(key, Module) else key
         if isinstance(host, Module) and not any(value.is_output for node in group for value in node.outputs):

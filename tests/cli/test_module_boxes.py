@@ -74,6 +74,14 @@ def test_a_faulty_model_is_drawn_without_costs():
     assert "fails at MatMul" in source and "Costs are not shown" in source and "multiply" not in source
 
 
+def test_sizes_that_fail_mark_their_box_and_give_no_costs():
+    x = og.parameter("x", "float32", [1, 1, "T"])
+    graph = og.Graph([x], [ops.Conv()(x, np.ones((1, 1, 5), "f"), name="/stem/Conv")])
+    assert picture(graph, modules=1)[0]["Conv"][-1] == "needs T >= 5"
+    source = to_dot(graph, modules=1, sizes={"T": 3})
+    assert "fails at Conv '/stem/Conv'" in source and "multiply" not in source
+
+
 def test_a_negative_depth_is_refused():
     with pytest.raises(og.errors.UsageError, match="0 for every node"):
         to_dot(layers(*NETWORK), modules=-1)
