@@ -45,6 +45,13 @@ def test_the_field_names_the_node_that_makes_it_cover_the_whole_input():
     assert axis.cause.name == "culprit" and "all of x" in str(axis)
 
 
+def test_a_node_that_reads_only_sizes_is_not_named_as_the_cause():
+    x, gain = og.parameter("x", "float32", [2, 8]), og.parameter("gain", "float32", [1])
+    scale = og.ops.Cast(to="float32")(og.ops.Shape(start=1)(x)) * gain
+    field = og.receptive_field(og.Graph([x, gain], [og.ops.Add()(x, scale, name="sum")]))
+    assert (field.axes[-1].input, field.axes[-1].cause.name) == ("gain", "sum")
+
+
 def test_an_op_that_declares_no_field_depends_on_its_whole_input():
     class Quiet(og.Op):
         def infer(self, ctx, x):

@@ -375,6 +375,8 @@ def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -
         first_input = earlier.inputs[0] if earlier.inputs else None
         if source not in earlier.outputs or first_input is None:
             continue
+        if not flow.holds_data[first_input]:  # The data came by another input, so the chain ends here.
+            break
         input_shape = flow.shape(first_input)
         linked_axes = {link.axis for link in earlier.links if link.input == 0}
         pooled_sizes = [size for axis, size in enumerate(input_shape) if axis not in linked_axes]
