@@ -1,10 +1,14 @@
-"""Makes every built-in pass call `graph.verify()` after it runs. `conftest.py` turns this on for all the tests."""
+"""Makes every built-in pass verify the graph after it runs. `conftest.py` turns this on for all the tests.
+
+This is `graph.verify()` without its check of the saved model, which would take an export after every pass.
+"""
 
 import functools
 import inspect
 
 import opgraph as og
 from opgraph import passes
+from opgraph.graph.verifier import verify
 
 
 def _pass_classes():
@@ -30,7 +34,7 @@ def stop_verifying(monkeypatch):
 
 def _is_valid(graph):
     try:
-        graph.verify()
+        verify(graph)
     except og.OpgraphError:
         return False
     return True
@@ -47,7 +51,7 @@ def _with_verification(run):
         assert graph.revision != revision or not changed, f"{self.name} reports a change that it did not make"
         if was_valid and not graph.cached(_is_valid):
             try:
-                graph.verify()
+                verify(graph)
             except og.OpgraphError as error:
                 raise AssertionError(f"{self.name} broke the graph") from error
         return changed

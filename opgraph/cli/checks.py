@@ -92,9 +92,12 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
 
 
 def save_model(graph: Graph, target: Path, opset: int | None, renames: Mapping[str, str]) -> None:
-    """Rename tensors and save a model. Point out any conditions that it assumes, as a runtime will not enforce them."""
+    """Rename tensors and save a model. Point out what keeps it from loading, and any conditions that it assumes."""
+    from opgraph.cli.load_problems import warn_unless_loadable  # Only the commands that write a model need it.
+
     apply_renames(graph, renames)
     save(graph, target, opset=opset)
+    warn_unless_loadable(target)
     if graph.assumed:
         warn(f"{target} assumes {all_of(graph.assumed)}; its metadata says so, but other runtimes do not check that")
 

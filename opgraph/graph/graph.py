@@ -324,10 +324,17 @@ class Graph(GraphMarker):
     def verify(self) -> None:
         """Check the graph and its subgraphs: the structure, each node's attributes and element types, and the shapes.
 
+        A graph that was read from ONNX must also be one that ONNX Runtime can load, as `opgraph info` judges that. Once
+        it has been edited, this goes for the model that saving would write. Custom ops are no fault.
+
         Raises:
             OpgraphError: For the first problem found, naming its node.
         """
         verifier.verify(self)
+        if getattr(self.source, "model", None) is not None:
+            from opgraph.formats.onnx.checking.api import require_loadable
+
+            require_loadable(self)
 
     def cached(self, make: Callable[[Self], _T]) -> _T:
         """Return `make(graph)`, computing it at most once between edits.

@@ -1,5 +1,6 @@
 """`opgraph info`, which sums a model up on one screen: its interface, valid input sizes, cost, ops and metadata.
 
+Whatever keeps the model from loading comes first (`opgraph.cli.load_problems`).
 The last section lists the problems and notes that `opgraph.cli.findings` collects. Every section is cut short to keep
 within the screen, whereas `--json` leaves nothing out.
 """
@@ -17,6 +18,7 @@ from opgraph.cli.cost_totals import format_totals, totals_json
 from opgraph.cli.data_sizes import TITLE, load_and_measure
 from opgraph.cli.findings import Finding, Severity, Subject, collect_findings
 from opgraph.cli.input_arrays import SampleInputs
+from opgraph.cli.load_problems import LoadReport, parse_file, report_on_graph
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import metadata_lines, origin_of_sizes
 from opgraph.cli.options import Json, Model, Runtime
@@ -31,6 +33,7 @@ from opgraph.cli.output import (
     wrap_text,
 )
 from opgraph.cli.shape_text import ShortForms, notes_on_shapes, wrap_type
+from opgraph.errors import LimitError, OpgraphError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
@@ -59,21 +62,33 @@ def info(
 
     Example: opgraph info model.onnx --set height=640,width=640
     """
-    graph, from_data = load_and_measure(model, loading, arrays, runtime)
-    counts = count_ops(graph)
     screen = _Screen()
+    try:
+        graph, from_data = load_and_measure(model, loading, arrays, runtime)
+    except (UsageError, LimitError):
+        raise
+    except OpgraphError:
+        _show_declarations(model, None, screen, as_json)
+        raise
+    counts = count_ops(graph)
+    load_report = report_on_graph(graph, model)
     if not as_json:  # This is printed ahead of inference, so that a faulty model still shows what it is.
-        screen.show(wrap_text(_headline(model, graph, counts.total()), max_lines=2))
+        headline = _headline(model, *format_and_producer(graph), _used_opsets(graph), counts.total())
         declared_inputs = [(value.name, parameter_op(value).type) for value in graph.required_inputs]
-        screen.show_section("Inputs", _tensor_lines(declared_inputs))
-    with naming_file_in_errors(model):
-        cost = analysis.cost(graph)
+        _show_opening(screen, headline, load_report, declared_inputs)
+    try:
+        with naming_file_in_errors(model):
+            cost = analysis.cost(graph)
+    except OpgraphError:
+        _show_declarations(model, load_report, screen, as_json)
+        raise
     valid = cost.valid_sizes
     # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
     data_sizes = {name: size for name, size in from_data.numbers.items() if name in cost.data_symbols}
     findings = collect_findings(Subject(graph, model, loading), valid)
     if as_json:
-        print_json(_info_json(graph, cost, data_sizes, findings) | {"data_sizes": from_data.to_json()})
+        extra = {"data_sizes": from_data.to_json(), "load_problems": load_report.to_json()}
+        print_json(_info_json(graph, cost, data_sizes, findings) | extra)
         return
 
     screen.show_section("Outputs", _output_lines(graph, valid))
@@ -90,6 +105,39 @@ def info(
     room = min(max(room, _MIN_METADATA_LINES), _MAX_METADATA_LINES)
     screen.show_section("Metadata", metadata_lines(graph.metadata, valid, _INDENT, room))
     screen.show_section("Problems and notes", finding_lines)
+
+
+def _show_opening(
+    screen: "_Screen", headline: str, load_report: LoadReport, inputs: Sequence[tuple[str, ValueType]]
+) -> None:
+    """Print what needs no inference: the first line, what keeps the model from loading, and its inputs."""
+    screen.show(wrap_text(headline, max_lines=2))
+    repair = _command_lines(load_report.repair) if load_report.repair else []
+    screen.show_section(load_report.title, [*load_report.lines(), *repair])
+    screen.show_section("Inputs", _tensor_lines(inputs))
+
+
+def _show_declarations(path: Path, shown: LoadReport | None, screen: "_Screen", as_json: bool) -> None:
+    """Print what a file declares, if opgraph has failed on a model that a runtime will refuse too.
+
+    `shown` is the report that has been printed with the opening, or None if the model could not even be read.
+    """
+    file = parse_file(path) if shown is None or shown.has_faults else None
+    if file is None:
+        return
+    load_report = LoadReport(file.problems()) if shown is None else shown
+    if not load_report.has_faults:
+        return
+    outline = file.outline()
+    if as_json:
+        print_json({**outline.to_json(), "load_problems": load_report.to_json()})
+        return
+    if shown is None:
+        headline = _headline(path, outline.format, outline.producer, outline.opsets, outline.ops.total())
+        _show_opening(screen, headline, load_report, outline.inputs)
+    screen.show_section("Outputs, as the file declares them", _tensor_lines(outline.outputs))
+    screen.show_section("Nodes by op, not counting constants", _op_lines(outline.ops))
+    screen.show(["", "Shapes, valid sizes and cost cannot be worked out until the model is fixed."])
 
 
 def _info_json(
@@ -129,18 +177,20 @@ class _Screen:
             self.show(["", title, *lines])
 
 
-def _headline(path: Path, graph: Graph, node_count: int) -> str:
-    """Return the first line, with the file's format, the opsets that it uses, its producer and its number of nodes."""
-    file_format, producer = format_and_producer(graph)
+def _used_opsets(graph: Graph) -> dict[str, int]:
+    """Return the version of the standard domain, and of each other domain that a node has."""
+    used_domains: set[str | None] = {""}
+    for subgraph in graph.walk():
+        # An op that has no class of its own keeps its domain in the attribute `op_domain`.
+        used_domains.update(getattr(node.op, "op_domain", node.op.domain) for node in subgraph.nodes)
+    return {domain: version for domain, version in graph.opsets.items() if domain in used_domains}
+
+
+def _headline(path: Path, file_format: str, producer: str, opsets: Mapping[str, int], node_count: int) -> str:
+    """Return the first line, with the file's format, its opsets, its producer and its number of nodes."""
     parts = [file_format.replace("ONNX IR", "ONNX, IR version")]  # Plain "IR" suggests OpenVINO's format.
     if file_format.startswith("ONNX"):
-        used_domains: set[str | None] = set()
-        for subgraph in graph.walk():
-            # An op that has no class of its own keeps its domain in the attribute `op_domain`.
-            used_domains.update(getattr(node.op, "op_domain", node.op.domain) for node in subgraph.nodes)
-        for domain, version in graph.opsets.items():
-            if not domain or domain in used_domains:
-                parts.append(f"{domain or 'opset'} {version}")
+        parts += [f"{domain or 'opset'} {version}" for domain, version in opsets.items()]
     if producer:
         parts.append(f"made by {producer}")
     parts.append(pluralize(node_count, "node"))

@@ -11,6 +11,7 @@ own schemas.
 - `sources` has the records by which a graph remembers its file, so that saving it loses nothing.
 - `storage` loads and saves files, with `serialization` for the binary and text encodings and `external_data` for
   weights in other files. `large_tensors` keeps the large weights of a binary file out of protobuf, by means of `wire`.
+- `checking` lists what will keep a runtime from loading a model.
 - `contrib` defines ONNX Runtime's own ops, and `ml` those of the domain `ai.onnx.ml`.
 - `backend_api` implements the interface that ONNX's conformance suite drives.
 """

@@ -40,7 +40,7 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 
 # Functions that each call another several times can expand to exponentially many nodes, or distinct bodies.
 MAX_EXPANDED_NODES = 2_000_000
-_MAX_BODIES = 10_000
+MAX_BODIES = 10_000
 # The standard ops whose bodies draw random numbers.
 _RANDOM_OPS = ("Bernoulli",)
 _UNKNOWN_DIM = interval()  # An interval without bounds allows any size.
@@ -201,7 +201,7 @@ class FunctionTable:
                     node_count += callee.node_count
                     depth = max(depth, level + callee.depth)
         check_nesting(depth)
-        if node_count > MAX_EXPANDED_NODES or len(self._bodies) > _MAX_BODIES:
+        if node_count > MAX_EXPANDED_NODES or len(self._bodies) > MAX_BODIES:
             raise LimitError(f"a function expands to more than the limit of {MAX_EXPANDED_NODES} nodes")
         return _Body(graph, node_count, depth)
 
@@ -236,7 +236,7 @@ class FunctionCall(Call):
             return self._standard_body(node, self.own_inputs(inputs), captured_names)
 
         def instantiate() -> tuple[FunctionProto, GraphProto]:
-            return function, _instantiate(function, node, (), captured_names)
+            return function, instantiate_function(function, node, (), captured_names)
 
         return call.functions.body(call, key=call, instantiate=instantiate)
 
@@ -273,7 +273,7 @@ class FunctionCall(Call):
             function = _standard_function(call, serialized_types)
             defaults = [attribute.default_value for attribute in schema.attributes.values()]
             defaults = [default for default in defaults if default.name]  # An unnamed one means that there is none.
-            return function, _instantiate(function, node, defaults, captured_names)
+            return function, instantiate_function(function, node, defaults, captured_names)
 
         try:
             return call.functions.body(call, key=(call, serialized_types), instantiate=instantiate)
@@ -313,7 +313,7 @@ def _serialize_static_type(input_type: ValueType | None) -> bytes:
     return write_type(map_dims(input_type, lambda dim: dim if dim.is_static else _UNKNOWN_DIM)).SerializeToString()
 
 
-def _instantiate(
+def instantiate_function(
     function: FunctionProto, call: NodeProto, defaults: Iterable[AttributeProto], captured_names: list[str]
 ) -> GraphProto:
     """Return the function's nodes as a graph, with the call's attributes filled in and its omitted inputs left out.

@@ -326,7 +326,7 @@ class GraphReader:
                 try:
                     op, inputs = self._read_op_and_inputs(node_proto, key, attribute_bytes, input_names, scope)
                 except OpgraphError as error:
-                    raise error.add_location(_describe_node(node_proto)) from None
+                    raise error.add_location(describe_node(node_proto)) from None
                 if len(inputs) > len(input_names):
                     nodes += [value.node for value in inputs if value is not None and value.node.source is IN_ATTRIBUTE]
             if position in scope.forward_nodes:
@@ -513,7 +513,7 @@ def _invalid_name_error(name: str | bytes) -> GraphError:
     return GraphError(f"{name!r} is not a valid name for a tensor")
 
 
-def _describe_node(node: NodeProto) -> str:
+def describe_node(node: NodeProto) -> str:
     """Return the node's op type and name for an error message. A nameless node is shown by its first output."""
     if node.name:
         return f"{node.op_type} {node.name!r}"

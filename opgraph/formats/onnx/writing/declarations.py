@@ -77,10 +77,12 @@ class DeclarationWriter:
     def _input_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """Return the type to declare for an input, or None if the file's declaration `old` stays."""
         declared = parameter_op(value).type if value.tensor is None else value.tensor.type
-        if self.is_redeclared and self.graph.parent is not None:
+        if (self.is_redeclared or self.writes_all_types) and self.graph.parent is not None:
             inferred = type_or_none(value)
-            if inferred is not None and not _covers(declared, inferred):
+            if inferred is not None and self.is_redeclared and not _covers(declared, inferred):
                 return inferred
+            if (corrected := _with_inferred_dtype(declared, inferred)) is not None:
+                return corrected
         source = value.node.source
         has_op_from_file = isinstance(source, InitializerSource) and source.op is value.node.op
         is_as_read = old is not None and has_op_from_file
@@ -343,6 +345,15 @@ def _contradicts(declared: ValueType | None, inferred: ValueType | None) -> bool
         return False
     pairs = zip(declared.dims, inferred.dims)
     return declared.rank != inferred.rank or any(a.is_static and b.is_static and a != b for a, b in pairs)
+
+
+def _with_inferred_dtype(declared: ValueType, inferred: ValueType | None) -> TensorType | None:
+    """Return a declared tensor type with the inferred element type, or None unless it has another one."""
+    if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
+        return None
+    if declared.dtype is inferred.dtype or ElementType.DYNAMIC in (declared.dtype, inferred.dtype):
+        return None
+    return declared.like(dtype=inferred.dtype)
 
 
 def _confirms(inferred: ValueType | None, declared: ValueType | None) -> bool:

@@ -107,12 +107,19 @@ def write_model(graph: Graph, tensors: TensorWriter | None = None, opset: int | 
 
 def _can_copy_source(graph: Graph) -> bool:
     """Return whether a copy of the source model will do, because nothing has been edited or renamed since."""
+    if not isinstance(graph.source, GraphSource) or not graph.source.is_copyable or not is_as_read(graph):
+        return False
+    return not graph.saves_shapes or not _may_repeat_node_names(graph)
+
+
+def is_as_read(graph: Graph) -> bool:
+    """Return whether the graph was read from an ONNX model, and has not been edited or renamed since."""
     source = graph.source
-    if not isinstance(source, GraphSource) or source.model is None or not source.is_copyable:
+    if not isinstance(source, GraphSource) or source.model is None:
         return False
     if graph.revision or is_redeclared(graph) or graph.name != decode_text(source.proto.name):
         return False
-    for node in (*(value.node for value in graph.inputs), *graph.nodes):
+    for node in (*(value.node for value in graph.inputs), *(node for scope in graph.walk() for node in scope.nodes)):
         if has_edited_metadata(node) or (isinstance(node.source, NodeSource) and node.source.name != node.name):
             return False
     return graph.opsets == read_opsets(source.model.opset_import)
@@ -374,7 +381,7 @@ class _GraphWriter:
             except OpgraphError as error:
                 raise node.attach_location(error) from None
             write_node_metadata(node, node_proto)
-        if not is_unchanged and _may_repeat_node_names(graph):
+        if (not is_unchanged or self._main_graph.saves_shapes) and _may_repeat_node_names(graph):
             _make_node_names_unique(proto)
 
         initializers.sort(key=lambda entry: _position_in_file(entry[0].node))
