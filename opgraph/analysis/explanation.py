@@ -9,7 +9,8 @@ The walk reads each value's `local_type`, which is the type as the shape rules s
 conditions of the whole model.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import attrs
 
@@ -21,7 +22,8 @@ from opgraph.graph import Graph, Node, Value
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
-from opgraph.types import ValueType
+from opgraph.ops import Unsqueeze
+from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
 _OuterValues = Mapping[Value, Value]
@@ -48,6 +50,8 @@ class Step:
         change = "unknown rank" if self.after is None else str(self.after)
         if self.before:
             change = f"{', '.join(map(str, self.before))} -> {change}"
+        elif self.after is not None and self.after.is_static and self.node.operands:
+            change = f"sets it to {change}"
         if self.note:
             change += f" ({self.note})"
         subject = f"input {self.node.outputs[0].name!r}" if self.node.op.is_a(Parameter) else str(self.node)
@@ -73,12 +77,17 @@ class Explanation:
         return self.value.type
 
     def __str__(self) -> str:
-        lines = [printable(f"{self.value.name}: {self._type}")]
-        dims = inner_tensor_type(self._type).known_dims
-        for axis, steps in enumerate(self.steps):
-            lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
-            lines += [f"    {step}" for step in steps]
-        return "\n".join(lines)
+        return format_explanation(self.value.name, self._type, self.steps)
+
+
+def format_explanation(name: str, value_type: ValueType, steps_by_axis: Sequence[Sequence[Step]]) -> str:
+    """Return the report on a value: its type, and then each axis with its steps."""
+    lines = [printable(f"{name}: {value_type}")]
+    dims = inner_tensor_type(value_type).known_dims
+    for axis, steps in enumerate(steps_by_axis):
+        lines.append("  rank" if dims is None else printable(f"  axis {axis} = {dims[axis]}"))
+        lines += [f"    {step}" for step in steps]
+    return "\n".join(lines)
 
 
 def explain(graph: Graph, name: str) -> Explanation:
@@ -111,9 +120,19 @@ def explain(graph: Graph, name: str) -> Explanation:
 
     running_order = {node: index for index, node in enumerate(_nodes_in_running_order(graph))}
     steps_by_axis = []
-    for dim in dims:
-        distinct_steps = dict.fromkeys(_trace_dim(value, dim, outer_values))
-        steps_by_axis.append(tuple(sorted(distinct_steps, key=lambda step: running_order[step.node])))
+    for axis, dim in enumerate(dims):
+        source, source_axis = _follow_static_axis(value, axis)
+        if source.node.op.is_a(Parameter) and dim.is_static and source not in outer_values:
+            steps = [Step(source.node, (), dim, f"axis {source_axis}")]
+        elif source_axis in _inserted_axes(source):
+            steps = [Step(source.node, (), dim)]
+        else:
+            steps = list(dict.fromkeys(_trace_dim(source, dim, outer_values)))
+        # The steps of one node are put in the order of their symbols, so that a height comes before a width.
+        steps.sort(
+            key=lambda step: (running_order[step.node], sorted(step.after.symbols) if step.after is not None else [])
+        )
+        steps_by_axis.append(tuple(steps))
     return Explanation(value, tuple(steps_by_axis))
 
 
@@ -124,6 +143,46 @@ def _nodes_in_running_order(graph: Graph) -> Iterator[Node]:
         yield node
         for subgraph in node.subgraphs:
             yield from _nodes_in_running_order(subgraph)
+
+
+def _follow_static_axis(value: Value, axis: int) -> tuple[Value, int]:
+    """Follow an axis of fixed size upstream for as long as the ops say which axis of their first input it is.
+
+    Comparing sizes cannot tell such axes apart, as a tensor often has several of the same size. An axis whose size is
+    not fixed is returned as it is.
+    """
+    dim = _dims(value)[axis]
+    while dim.is_static and (earlier := _axis_of_first_input(value, axis)) is not None:
+        source = value.node.inputs[0]
+        if _dims(source)[earlier] != dim or source.tensor is not None:
+            break
+        value, axis = source, earlier
+    return value, axis
+
+
+def _axis_of_first_input(value: Value, axis: int) -> int | None:
+    """Return the axis of its node's first input that an axis of a value runs along, or None if there is no such one."""
+    node = value.node
+    inputs = [None if x is None else x.local_type for x in node.inputs]
+    outputs = [y.local_type for y in node.outputs]
+    has_ranks = all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs))
+    if not inputs or not has_ranks:
+        return None
+    if inserted := _inserted_axes(value):
+        return None if axis in inserted else axis - sum(other < axis for other in inserted)
+    links = node.op.axis_links(inputs, cast(list[TensorType], outputs)) or ()
+    axes = [
+        link.axis
+        for link in links
+        if (link.input, link.output_axis) == (0, axis) and link.output in (None, value.index)
+    ]
+    return axes[0] if len(axes) == 1 else None
+
+
+def _inserted_axes(value: Value) -> list[int]:
+    """Return the axes of a value that an Unsqueeze has just added."""
+    axes = value.node.inputs[1].tensor_type.values if value.made_by(Unsqueeze) else None
+    return [axis % len(_dims(value)) for axis in axes or ()]
 
 
 def _trace_dim(value: Value, dim: Dim, outer_values: _OuterValues) -> Iterator[Step]:

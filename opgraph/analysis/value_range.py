@@ -14,7 +14,7 @@ The ends of a range are dims, that is, formulas of the input sizes.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Requirement
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.traversal import nodes_upstream
-from opgraph.ops import Cast, CastLike, Concat, CumSum, Expand, ReduceSum
+from opgraph.ops import Cast, CastLike, Concat, CumSum, Expand, Gather, NonZero, ReduceSum, Split, Transpose
 from opgraph.ops.common.arrays import finite_range
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.tensor import Datum
@@ -138,11 +138,15 @@ class Frame:
             return None
         return covering_range(NO_FACTS, ranges)
 
-    def bounds(self, value: Value) -> ValueRange | None:
+    def bounds(self, value: Value, column: int | None = None) -> ValueRange | None:
         """Return limits that hold for all the elements, or None if the value is no tensor of integers or booleans.
 
         The integers in the model's inputs are taken to be 0 or 1, as a mask's are. No element need reach the limits.
+        With a `column`, they need hold only for the elements at that position of the last axis.
         """
+        coordinates = None if column is None else _coordinates(self.inference, value)
+        if column is not None and coordinates is not None and coordinates.axis == 1:
+            return ValueRange(ZERO, coordinates.sizes[column] - 1)
         return _propagate(value, self._bounds, self._direct_bounds, self._derive_bounds)
 
     def _direct_bounds(self, value: Value) -> ValueRange | None:
@@ -177,6 +181,9 @@ class Frame:
             return None
         if self._outer is not None and value in self._sources:
             return self._outer.bounds(self._sources[value])
+        sizes = _sizes_of_coordinates(self.inference, value)
+        if sizes:
+            return ValueRange(ZERO, self.inference.result_for(node).facts.maximum(*sizes) - 1)
 
         input_types: list[Any] = self.inference.operand_types(node)
         facts = self.inference.result_for(node).facts  # These are the conditions on the sizes that hold at the node.
@@ -322,6 +329,40 @@ class _FrameInterpreter(Interpreter):
 
     def fetch_inputs(self, node: Node) -> list[Datum]:
         return [None if value is None else self.compute(value) for value in node.operands]
+
+
+class _Coordinates(NamedTuple):
+    """The result of a NonZero, or its transpose: position `i` of `axis` has indices into an axis of size `sizes[i]`."""
+
+    sizes: tuple[Dim, ...]
+    axis: int
+
+
+def _coordinates(inference: Inference, value: Value) -> _Coordinates | None:
+    """Return what a matrix of coordinates refers to, or None if the value is no such matrix."""
+    axis = 0
+    while isinstance(op := value.node.op, Transpose):
+        axis ^= op.perm is None or op.perm[0] not in (0, -2)
+        value = value.node.inputs[0]
+    sizes = inner_tensor_type(inference.type(value.node.inputs[0])).known_dims if value.made_by(NonZero) else None
+    return _Coordinates(sizes, axis) if sizes else None
+
+
+def _sizes_of_coordinates(inference: Inference, value: Value) -> Sequence[Dim]:
+    """Return the sizes of the axes that the elements index, if they are all or some of a NonZero's coordinates."""
+    node, op = value.node, value.node.op
+    if not isinstance(op, Gather | Split):
+        coordinates = _coordinates(inference, value)
+        return () if coordinates is None else coordinates.sizes
+    coordinates = _coordinates(inference, node.inputs[0])
+    if coordinates is None or op.axis % 2 != coordinates.axis:
+        return ()
+    rank = len(coordinates.sizes)
+    if isinstance(op, Gather):
+        positions = inner_tensor_type(inference.type(node.inputs[1])).values or ()
+        return [coordinates.sizes[position % rank] for position in positions]
+    is_one_each = all(inner_tensor_type(inference.type(part)).shape[op.axis] == 1 for part in node.outputs)
+    return [coordinates.sizes[value.index]] if is_one_each and len(node.outputs) == rank else ()
 
 
 def column_source(inference: Inference, value: Value, column: int) -> tuple[Value, int]:

@@ -12,6 +12,7 @@ Modules:
     loading: Loads a model under `--input`, `--set`, `--value`, `--overhang` and `--ops`.
     plugins: Imports custom ops from files and from installed packages.
     checks: Stops a command from overwriting its inputs, or from writing a model that is wrong.
+    unchecked: Words what `sizes` could not check.
     output: Prints text, tables, JSON and progress bars.
     cost_totals, module_tree: The totals and the breakdown by module in a report of a model's cost.
     module_boxes: The boxes of a picture of a model's modules.

@@ -35,7 +35,7 @@ _COMMANDS = {
     "info": _Command("info", "Sum a model up on one screen, with any problems."),
     "shapes": _Command("shapes", "List each tensor's shape as a formula of the input sizes."),
     "sizes": _Command("sizes", "Show which input sizes the model accepts."),
-    "explain": _Command("sizes", "Trace each dim of a tensor back to the inputs."),
+    "explain": _Command("explain", "Trace each dim of a tensor back to the inputs."),
     "cost": _Command("cost", "Count parameters, multiply-accumulates and memory."),
     "field": _Command("field", "Show receptive fields, and how to cut an input into tiles."),
     "diff": _Command("diff", "Run two models, and find the first tensor that differs."),

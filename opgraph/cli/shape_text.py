@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from opgraph import analysis
 from opgraph.cli.output import SCREEN_WIDTH, clip_line, print_lines, print_table
 from opgraph.dims import Dim
-from opgraph.dims.atoms import INF, Origin, Symbol
+from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.expr import FloorDiv, from_atom, product, total
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import simplify_dim
@@ -46,9 +46,9 @@ class ShortForms:
 
     def shorten(self, value_type: ValueType) -> ValueType:
         """Return a type with each dim in its short form, if it has one."""
-        if all(self._shorten_dim(dim) == dim for dim in dims_in(value_type)):
+        if all(self.shorten_dim(dim) == dim for dim in dims_in(value_type)):
             return value_type
-        return map_dims(value_type, self._shorten_dim)
+        return map_dims(value_type, self.shorten_dim)
 
     def proviso(self) -> str | None:
         """Return a clause such as "H and W are multiples of 32", or None if no type has been shortened so far."""
@@ -84,7 +84,8 @@ class ShortForms:
         typical = valid.typical() if multiples else None
         return {name: sizes for name, sizes in multiples.items() if typical and sizes.has(typical[name])}
 
-    def _shorten_dim(self, dim: Dim) -> Dim:
+    def shorten_dim(self, dim: Dim) -> Dim:
+        """Return a dim's short form if it has one, and otherwise the dim."""
         if dim.value is not None or not dim.is_known:
             return dim
         if dim not in self._short_dims:
@@ -141,7 +142,7 @@ def legend(types: Iterable[ValueType]) -> list[str]:
             if dim.is_known:
                 if dim.is_clamped and "broadcast(" in str(dim):
                     sentences["broadcast"] = "broadcast(a, b) is a, or b if a is 1."
-            elif dim.upper < INF:
+            elif str(dim)[-1].isdigit():  # An upper bound that comes from an integer type is not shown.
                 sentences.setdefault("range", f"{dim} is an unknown size from {max(dim.lower, 0)} to {dim.upper}.")
             elif dim.lower > 0:
                 sentences.setdefault("least", f"{dim} is an unknown size of at least {dim.lower}.")

@@ -21,6 +21,7 @@ The modules, each of which imports only from those listed before it:
 - `declarations`: `symbol` and `interval`, which make the sizes of inputs.
 - `conditions`: `Condition` and its normal form.
 - `condition_parser`: conditions from text and from sympy.
+- `readable`: the shortest form of a condition, for printing.
 - `solver`: the exact set of sizes at which a condition in one symbol holds.
 - `search`: concrete sizes that satisfy some conditions.
 - `prover` and `periodicity`: reasoning from bounds, and from remainders.

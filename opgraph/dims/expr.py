@@ -43,7 +43,7 @@ from opgraph.dims.polynomial import (
     term_order,
     weighted_sum,
 )
-from opgraph.dims.printer import format_latex, format_terms, terms_to_sympy
+from opgraph.dims.printer import format_latex, format_terms, split_type_limit, terms_to_sympy
 from opgraph.errors import ArgumentTypeError, ShapeError, UsageError
 
 # A result that exceeds one of these limits becomes an unknown dim. That loses precision, but is never wrong.
@@ -332,8 +332,11 @@ def _format_symbolic(dim: Dim) -> str:
 
 
 def format_interval(lower: Bound, upper: Bound) -> str:
-    """Return the bounds of an anonymous size as text: `1..8`, `2..` without an upper bound, or `?` without any."""
-    if upper != INF:
+    """Return the bounds of an anonymous size as text: `1..8`, `2..` without an upper bound, or `?` without any.
+
+    An upper bound that only comes from the range of an integer type is left out.
+    """
+    if upper < 2**31 and split_type_limit(int(upper)) is None:
         return f"{lower}..{upper}"
     return f"{lower}.." if lower else "?"
 
@@ -471,9 +474,9 @@ class FloorDiv(Function):
     def _format_with_numerator(self, numerator: Terms) -> str:
         denominator = self.operands[1]
         numerator_text, denominator_text = format_terms(numerator), format_terms(denominator.terms)
-        if len(numerator) != 1:
+        if len(numerator) != 1 or (() in numerator and " " in numerator_text):  # A constant may be `2**31 - 1`.
             numerator_text = f"({numerator_text})"
-        if denominator.value is None and not isinstance(denominator.as_atom(), Symbol):
+        if not denominator_text.isdigit() and not isinstance(denominator.as_atom(), Symbol):
             denominator_text = f"({denominator_text})"
         return f"{numerator_text}//{denominator_text}"
 

@@ -131,6 +131,8 @@ def _from_ast(node: ast.expr, depth: int) -> Dim:
             return symbol(name)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_from_ast(operand, depth + 1)
+        case ast.BinOp(left=ast.Constant(value=2), op=ast.Pow(), right=ast.Constant(value=int() as bits)) if bits <= 64:
+            return as_dim(1 << bits)  # The limits of the integer types are printed like `2**31 - 1`.
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](_from_ast(left, depth + 1), _from_ast(right, depth + 1))
         case ast.Call(func=ast.Name(id=name), args=[_, _, *_] as args, keywords=[]) if name.lower() in _FUNCTIONS:

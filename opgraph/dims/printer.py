@@ -14,11 +14,42 @@ from opgraph.dims.atoms import Atom
 from opgraph.dims.polynomial import Monomial, Terms, degree, factorize, negate, term_order
 
 _MAX_TERMS_TO_FACTOR = 256
+_LEAST_TYPE_LIMIT = 2**27  # A smaller number is taken for a real size, and printed in digits.
+_MAX_LIMIT_OFFSET = 2**16
 
 
-def format_terms(terms: Terms) -> str:
-    """Return a polynomial as a Python expression: a sum, or a product such as `N*(H + W)` if that is shorter."""
-    as_sum = _format_sum(terms)
+def split_type_limit(number: int) -> tuple[str, int] | None:
+    """Return a number that comes from the limit of an integer type as a power of 2 and an offset, and else None.
+
+    Models write the greatest int32 or int64 for "no limit". In digits, such a number looks like a size of the model.
+
+    Example:
+        >>> split_type_limit(2147483647), split_type_limit(3074457345618258600), split_type_limit(1_000_000_000)
+        (('2**31', -1), ('(2**63//3)', -2), None)
+    """
+    if number < _LEAST_TYPE_LIMIT - _MAX_LIMIT_OFFSET:
+        return None
+    exponent = round(math.log2(number))
+    if exponent <= 64 and abs(number - 2**exponent) <= _MAX_LIMIT_OFFSET:
+        return f"2**{exponent}", number - 2**exponent
+    bits = 31 if number < 2**31 else 63
+    divisor = round(2**bits / number)
+    if 1 < divisor <= _MAX_LIMIT_OFFSET and abs(number - 2**bits // divisor) <= _MAX_LIMIT_OFFSET:
+        return f"(2**{bits}//{divisor})", number - 2**bits // divisor
+    return None
+
+
+def format_integer(number: int) -> str:
+    """Return an integer as it is printed in a formula: in digits, or like `2**31 - 1`."""
+    return _format_sum({(): number}) if number else "0"
+
+
+def format_terms(terms: Terms, in_digits: bool = False) -> str:
+    """Return a polynomial as a Python expression: a sum, or a product such as `N*(H + W)` if that is shorter.
+
+    A constant at the limit of an integer type is written like `2**31 - 1`, unless `in_digits` is set.
+    """
+    as_sum = _format_sum(terms, in_digits)
     if not 1 < len(terms) <= _MAX_TERMS_TO_FACTOR:
         return as_sum
     if degree(terms) < 2 and math.gcd(*terms.values()) == 1:
@@ -39,7 +70,7 @@ def _format_factored(terms: Terms) -> str:
     return "*".join(factors)
 
 
-def _format_sum(terms: Terms) -> str:
+def _format_sum(terms: Terms, in_digits: bool = False) -> str:
     """Return the polynomial multiplied out, with the added terms before the subtracted ones."""
     if len(terms) == 2 and () in terms:
         ((atoms, coeff),) = (term for term in terms.items() if term[0])
@@ -55,7 +86,12 @@ def _format_sum(terms: Terms) -> str:
             text += " - " if coeff < 0 else " + "
         elif coeff < 0:
             text = "-"
-        text += _format_product(atoms, abs(coeff), has_unary_minus=is_first and coeff < 0)
+        type_limit = None if atoms or in_digits else split_type_limit(abs(coeff))
+        if type_limit is None:
+            text += _format_product(atoms, abs(coeff), has_unary_minus=is_first and coeff < 0)
+        else:
+            power, offset = type_limit
+            text += f"{power} {'+' if offset * coeff > 0 else '-'} {abs(offset)}" if offset else power
     return text or "0"
 
 

@@ -114,7 +114,7 @@ def test_names_with_colons_and_markup_stay_text(run):
 def test_unknown_ops_are_reported_once(run):
     onnx.save(parse("(float[2] x) => (y) { a = my.Op(x) y = my.Op(a) }", domains=', "my": 1'), "m.onnx")
     assert run("shapes m.onnx").count("unknown op my.Op") == 1
-    assert "the op Op is unknown" in run("explain m.onnx y") and "no objection" in run("sizes m.onnx --input N")
+    assert "the op Op is unknown" in run("explain m.onnx y") and "no rule was found" in run("sizes m.onnx --input N")
 
 
 def test_help_and_version(run):

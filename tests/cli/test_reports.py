@@ -136,7 +136,7 @@ def test_sizes_leads_with_the_plain_rule(run):
     fine = og.ops.MaxPool(kernel=[1], strides=[4])(x)
     y = og.ops.Tile()(og.ops.MaxPool(kernel=[1], strides=[32])(x), [1, 1, 8])
     og.save(og.Graph([x], [og.ops.Concat(axis=0)(fine, y)]), "m.onnx")
-    assert run("sizes m.onnx").startswith("H % 32 == 0, H >= 32\n    other sizes happen to work")
+    assert run("sizes m.onnx").startswith("H % 32 == 0, H >= 32\n    other sizes work too")
     report = run("sizes m.onnx --set H=720 --json", status=1)
     assert report["recommended"] == {"H": 736} and report["nearest"] == {"H": 733}
     assert all(example["H"] % 32 == 0 for example in report["examples"])

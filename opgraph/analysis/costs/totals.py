@@ -98,7 +98,7 @@ class Total:
                 terms[atoms] = terms.get(atoms, 0) + coeff * multiple
                 if not terms[atoms]:
                     del terms[atoms]
-        return format_terms(terms)
+        return format_terms(terms, in_digits=True)
 
 
 def can_evaluate(units: Collection[Dim], sizes: Mapping[str, int]) -> bool:

@@ -9,6 +9,8 @@ The entry point is `opgraph.valid_sizes`.
 - `doubts`: examines the ways to fail that depend on tensor values, such as an index that may be out of range.
 - `assumptions`: the limits on sizes, such as 2**24 for float32, past which the model's shape formulas do not hold.
 - `constraints`: reduces conditions to rules, and words them.
+- `reasons`: says why a node needs a condition, such as a table of positions that is too short.
+- `unchecked`: the record of something that could not be checked.
 - `where`: reads the further condition that a caller may ask the sizes to meet.
 - `branches`: the further rules of subgraphs that run only for some data.
 - `defaults`: guesses the sizes that people would use, for examples.

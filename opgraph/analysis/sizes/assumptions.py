@@ -27,6 +27,16 @@ from opgraph.types.value_types import inner_tensor_type
 
 MAX_INT64 = 2**63 - 1
 
+_LEAST_LIMIT_IN_WORDS = 10**8
+_MAX_SHOWN_COMPLEXITY = 24
+_NUMBER_WORDS = (
+    (10**18, "quintillion"),
+    (10**15, "quadrillion"),
+    (10**12, "trillion"),
+    (10**9, "billion"),
+    (10**6, "million"),
+)
+
 _Limit = Condition | tuple[Dim, ...]  # An assumed condition, or a shape whose number of elements must fit in int64.
 
 
@@ -35,7 +45,18 @@ class Assumption(Constraint):
     """A limit on the input sizes past which a node may still run, but its formulas do not hold."""
 
     def __str__(self) -> str:
-        return f"the formulas for {self.node} assume {self.condition}, as {self.reason}"
+        return f"the formulas for {self.node} assume {_describe_limit(self.condition)}, as {self.reason}"
+
+
+def _describe_limit(condition: Condition) -> str:
+    """Return a limit as text. One that is far above any usual size is given roughly, and in words."""
+    limit = _limit_of(condition)
+    if condition.kind is not ConditionKind.GE or limit < _LEAST_LIMIT_IN_WORDS:
+        return str(condition)
+    size = limit - condition.dim
+    subject = size if size.is_known and size.complexity <= _MAX_SHOWN_COMPLEXITY else "a size that it computes"
+    unit, word = next((unit, word) for unit, word in _NUMBER_WORDS if limit >= unit)
+    return f"that {subject} is at most about {limit / unit:.3g} {word}"
 
 
 def tightest_assumptions(recorded: Iterable[RecordedAssumption]) -> tuple[Assumption, ...]:

@@ -16,6 +16,8 @@ import attrs
 from opgraph.dims import Condition
 from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.fixed_point import SizeSetSolver
+from opgraph.dims.printer import format_integer
+from opgraph.dims.readable import readable_condition
 from opgraph.dims.solver import SizeSet
 from opgraph.graph import Node
 
@@ -35,7 +37,7 @@ class Constraint:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.node} needs {self.condition}"
+        return f"{self.node} needs {readable_condition(self.condition)}"
 
 
 @attrs.frozen
@@ -100,7 +102,7 @@ class SolvedConstraints(SizeSetSolver[Constraint]):
                     text, plain = _describe(symbol.name, sizes), _describe(symbol.name, plain_set(sizes))
                 rules.append(SizeRule(text, (symbol.name,), sources, plain))
         for condition, constraint in self.remaining:
-            rules.append(SizeRule(str(condition), tuple(sorted(condition.symbols)), (constraint,)))
+            rules.append(SizeRule(str(readable_condition(condition)), tuple(sorted(condition.symbols)), (constraint,)))
         return rules
 
 
@@ -175,10 +177,10 @@ def _describe(name: str, sizes: SizeSet, is_asked_for: bool = False) -> str:
         clauses.append(f"{name} % {period} in {_format_set(remainders)}")
     first_regular = sizes.at_or_above(regular_from)
     if is_asked_for and sizes.upper < INF:
-        clauses.append(f"{first_regular} <= {name} <= {sizes.upper}")
+        clauses.append(f"{first_regular} <= {name} <= {format_integer(int(sizes.upper))}")
     else:
         if sizes.upper < INF:
-            clauses.append(f"{name} <= {sizes.upper}")
+            clauses.append(f"{name} <= {format_integer(int(sizes.upper))}")
         if first_regular != remainders[0] or not clauses:  # Otherwise the lower bound goes without saying.
             clauses.append(f"{name} >= {first_regular}")
     text = ", ".join(clauses)

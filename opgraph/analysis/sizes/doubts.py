@@ -20,15 +20,17 @@ one call of a function.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from opgraph.analysis.sizes.unchecked import Gap, Unchecked
 from opgraph.analysis.value_range import Evaluation, Frame, column_source
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Origin, Symbol
 from opgraph.dims.conditions import FALSE, TRUE
+from opgraph.dims.readable import readable_condition
 from opgraph.errors import EvaluationError
 from opgraph.graph import Node, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.places import depends_on_data
-from opgraph.graph.inference.session import Doubt, Requirement, Strength
+from opgraph.graph.inference.session import Doubt, Requirement, Strength, depends_only_on_inputs
 from opgraph.graph.op import infers_by_decomposition
 from opgraph.graph.traits import is_data_input
 from opgraph.ops import MaxPool
@@ -62,10 +64,16 @@ class DeferredCheck(NamedTuple):
         """Whether the elements depend on more than the model's sizes and constants."""
         return not self.frame.is_computable(self.value)
 
-    def __str__(self) -> str:
-        if self.needs_data:
-            return f"{self.node} may fail for some data unless {self.sufficient}: {self.doubt.reason}"
-        return f"{self.node} is checked only at given sizes: {self.doubt.reason}"
+    def describe(self) -> Unchecked:
+        """Return what is left unchecked as long as no sizes are given."""
+        node, reason = self.node, self.doubt.reason
+        if not self.needs_data:
+            return Unchecked(Gap.NEEDS_SIZES, node, f"{node} is checked only at given sizes: {reason}")
+        if not self.sufficient.variables:
+            return Unchecked(Gap.INTEGERS, node, f"{node} could not be checked: {reason}")
+        text = f"{node} could not be checked unless {readable_condition(self.sufficient)}: {reason}"
+        # A condition on the inputs' sizes is one that the user can act on, so a report shows the whole sentence.
+        return Unchecked(Gap.OTHER if depends_only_on_inputs(self.sufficient) else Gap.INTEGERS, node, text)
 
     def verdict_at(self, evaluation: Evaluation) -> bool | None:
         """Return True if the node is safe at the given sizes, False if the model is certain to fail, or else None."""
@@ -99,15 +107,15 @@ class DoubtAnalysis:
     Attributes:
         requirements: The conditions on sizes that doubts have turned into, each with its node.
         checks: The doubts that can be looked at again when sizes are given.
-        unknowns: A sentence for each reason why the model may fail that cannot be checked at all. Besides doubts, these
-            are unknown ops, and sizes that do not follow from the inputs' sizes.
+        unknowns: Each reason why the model may fail that cannot be checked at all. Besides doubts, these are unknown
+            ops, and sizes that do not follow from the inputs' sizes.
         assumptions: For each graph's inference, the limits on sizes that examining its doubts has relied on.
     """
 
     def __init__(self, inference: Inference) -> None:
         self.requirements: list[tuple[Node, Requirement]] = []
         self.checks: list[DeferredCheck] = []
-        self.unknowns: list[str] = []
+        self.unknowns: list[Unchecked] = []
         # Calls of a function can share one inference. It is visited once if its outcome cannot depend on the caller.
         self._caller_independent: set[Inference] = set()
         frames = [Frame(inference)]
@@ -115,7 +123,7 @@ class DoubtAnalysis:
             if frame.inference not in self._caller_independent:
                 frames += self._visit(frame, is_main_graph=frame is frames[0])
             if len(frames) > _MAX_FRAMES:
-                self.unknowns.append("there are too many calls of functions to check each")
+                self.unknowns.append(Unchecked(Gap.OTHER, None, "there are too many calls of functions to check each"))
                 break
         self.assumptions: dict[Inference, list[tuple[Node, Requirement]]] = {}
         for frame in frames:
@@ -137,7 +145,7 @@ class DoubtAnalysis:
             if not is_self_contained:
                 nested_frames += _nested_frames(frame, node)
                 if not node.op.is_registered and inference.callee(node) is None:
-                    self.unknowns.append(f"the op {node.op.name} is not checked")
+                    self.unknowns.append(Unchecked(Gap.UNKNOWN_OP, node, f"the op {node.op.name} is not checked"))
         self.unknowns += _describe_untracked_sizes(inference, is_main_graph)
         if not has_doubted_inputs and not nested_frames:
             self._caller_independent.add(inference)
@@ -154,7 +162,8 @@ class DoubtAnalysis:
             doubt = doubt._replace(strength=Strength.MAYBE)
         resolved = [self._resolve(frame, node, value, doubt) for value in suspects]
         if not resolved or not all(resolved):
-            self.unknowns.append(f"{node} may fail: {doubt.reason}")
+            gap = Gap.OTHER if doubt.subject is None else Gap.INTEGERS
+            self.unknowns.append(Unchecked(gap, node, f"{node} could not be checked: {doubt.reason}"))
 
     def _resolve(self, frame: Frame, node: Node, value: Value, doubt: Doubt) -> bool:
         """Dismiss a doubt about one value, or turn it into a requirement or a check. Return False if none will do."""
@@ -172,7 +181,7 @@ class DoubtAnalysis:
             # The caller chooses elements such as token ids, so it is enough that some valid choice exists.
             in_range = at_least(doubt.high, doubt.low)
         else:
-            in_range = _range_is_safe(exact_range or frame.bounds(value), doubt)
+            in_range = _range_is_safe(exact_range or frame.bounds(value, doubt.column), doubt)
         if facts.decide(in_range):
             return True
         condition = facts.reduce(in_range | is_empty)
@@ -229,8 +238,8 @@ def _nested_frames(frame: Frame, node: Node) -> Iterator[Frame]:
             yield Frame(body, frame, dict(zip(subgraph.placeholders, subgraph.captures)), always_runs=False)
 
 
-def _describe_untracked_sizes(inference: Inference, is_main_graph: bool) -> Iterator[str]:
-    """Yield a sentence for each node that introduces a size which the input sizes do not determine.
+def _describe_untracked_sizes(inference: Inference, is_main_graph: bool) -> Iterator[Unchecked]:
+    """Yield a record for each node that introduces a size which the input sizes do not determine.
 
     The first node whose output has an unknown rank gets one too.
 
@@ -253,8 +262,10 @@ def _describe_untracked_sizes(inference: Inference, is_main_graph: bool) -> Iter
             is_first_occurrence = has_new_size or (has_unknown_rank and not has_seen_unknown_rank)
             # An unknown op has been reported already.
             if is_first_occurrence and (node.op.is_registered or inference.callee(node) is not None):
-                why = "depends on the data" if any(map(depends_on_data, new_symbols)) else "is not known"
-                yield f"{node} gives a size that {why}"
+                if any(map(depends_on_data, new_symbols)):
+                    yield Unchecked(Gap.DATA_SIZE, node, f"{node} gives a size that depends on the data")
+                else:
+                    yield Unchecked(Gap.UNKNOWN_SIZE, node, f"{node} gives a size that is not known")
             seen_symbols |= new_symbols
             has_seen_unknown_rank |= has_unknown_rank
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from opgraph.analysis.sizes.assumptions import symbolic_shapes, tightest_assumptions
 from opgraph.analysis.sizes.constraints import AssumedCondition, Constraint
 from opgraph.analysis.sizes.doubts import DoubtAnalysis
+from opgraph.analysis.sizes.unchecked import Gap, Unchecked
 from opgraph.dims import Condition, Dim, at_least
 from opgraph.dims.atoms import INF, Symbol
 from opgraph.dims.conditions import conjuncts, declared_condition
@@ -80,7 +81,7 @@ class ModelRequirements:
         size_limits: How large inference expected any size to be. It relied on this in deciding what to assume.
         shapes: Each symbolic shape in the model, with the first node that produces it.
         checks: The index and divisor checks that can only be made at given sizes.
-        unknowns: A sentence for each reason why the model may fail that cannot be checked at all.
+        unknowns: Each reason why the model may fail that cannot be checked at all.
     """
 
     def __init__(self, graph: Graph, rounds: Sequence[Inference]) -> None:
@@ -122,7 +123,10 @@ class ModelRequirements:
         self.shapes = symbolic_shapes(last)
         self.checks = doubts.checks
         uncheckable = [limit for limit in self.assumptions if not depends_only_on_inputs(limit.condition)]
-        self.unknowns = [*doubts.unknowns, *map(str, tightest_assumptions(uncheckable))]
+        self.unknowns = list(doubts.unknowns)
+        self.unknowns += [
+            Unchecked(Gap.DATA_SIZE, limit.node, str(limit)) for limit in tightest_assumptions(uncheckable)
+        ]
 
         self.node_input_types: dict[Node, list[ValueType]] = {}
         constrained_nodes = [constraint.node for constraint in node_constraints.values()]

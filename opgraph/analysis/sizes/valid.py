@@ -22,6 +22,7 @@ from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.metadata import StatedSizes, stated_sizes
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
+from opgraph.analysis.sizes.unchecked import Unchecked
 from opgraph.analysis.sizes.where import read_goals
 from opgraph.analysis.value_range import Evaluation
 from opgraph.arguments import check_int, check_kind
@@ -30,9 +31,12 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.condition_parser import ConditionLike
 from opgraph.dims.conditions import all_of, substitute
 from opgraph.dims.expr import as_dim, from_atom
+from opgraph.dims.facts import Facts
 from opgraph.dims.keys import NamedSizes, SymbolLike, by_name, symbol_name, values_by_symbol
 from opgraph.dims.magnitude import INT64_SIZES, rewrite_assumptions
 from opgraph.dims.parser import parse_formula
+from opgraph.dims.polynomial import atom_order
+from opgraph.dims.readable import readable_condition
 from opgraph.dims.search import NearestSearch, Neighbors
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import UsageError, unknown_name_error
@@ -72,7 +76,7 @@ class ValidSizes:
         self._metadata = dict(graph.metadata)
         self._goals = [] if where is None else read_goals(original, graph, where)
         self.constraints: tuple[Constraint, ...] = (*model.constraints, *self._goals)
-        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys([*model.unknowns, *map(str, model.checks)]))
+        self.unknowns: tuple[str, ...] = tuple(dict.fromkeys(item.text for item in unchecked(self)))
         self.branches: tuple[BranchRules, ...] = ()
         if any(data_dependent_branches(rounds[-1])) and not self._is_goal_impossible:
             symbols = list(self._symbols.values())
@@ -529,6 +533,26 @@ def joint_conditions(valid: ValidSizes) -> list[Condition]:
     return list(valid._reported.remaining_conditions)
 
 
+def unchecked(valid: ValidSizes, sizes: Mapping[str, int] | None = None) -> list[Unchecked]:
+    """Return the records behind `valid.unknowns`. With sizes for all symbols, checks that pass there are left out."""
+    checks = valid._model.checks
+    if sizes is not None and valid._symbols.keys() <= sizes.keys():
+        checks = [check for check, passes in valid._run_checks(sizes) if not passes]
+    return [*valid._model.unknowns, *(check.describe() for check in checks)]
+
+
+def condition_under_rule(valid: ValidSizes, rule: SizeRule, constraint: Constraint) -> Condition:
+    """Return a constraint's condition in its shortest form, given that the other rules of single symbols hold."""
+    solved, condition = valid._reported, constraint.condition
+    sets = []
+    for symbol in sorted(condition.variables & solved.sets.keys(), key=atom_order):
+        is_subject = rule.symbols == (symbol.name,)  # To assume the rule itself would leave nothing to say.
+        sets.append((symbol, solved.initial_sets[symbol] if is_subject else solved.sets[symbol]))
+    if any(sizes.is_empty for _, sizes in sets):
+        return readable_condition(condition)
+    return readable_condition(condition, Facts(tuple(sets), ()))
+
+
 def neighbours_of_each(
     valid: ValidSizes, sizes: Mapping[str, int], names: Sequence[str], plain: bool = False
 ) -> dict[str, Neighbors]:
@@ -539,7 +563,9 @@ def neighbours_of_each(
             raise unknown_name_error("symbol", name, given)
     if not names or valid._is_goal_impossible:
         return dict.fromkeys(names, (None, None))
-    search = valid._plain_search if plain else valid._search
+    # A constraint such as `A >= B or N == 0` says nothing while N is not given, but its solved form `A >= B` does.
+    conditions = [*(constraint.condition for constraint in valid._input_constraints), *joint_conditions(valid)]
+    search = NearestSearch(valid._symbols, plain_sets(valid) if plain else accepted_sets(valid), conditions)
     limits = NearbyLimits(valid._assumed_conditions, valid._shapes, given)
     neighbours = {}
     for name, nearest in search.neighbors(given, names).items():

@@ -267,7 +267,9 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
         if len(rule.symbols) == 1 and rule.symbols[0] in nonzero_symbols:
             continue
         # `text` is the exact rule, and `plain` a simpler one that may leave out some valid sizes.
-        lines.append(rule.plain if rule.plain == rule.text else f"{rule.plain}  (and others that happen to work)")
+        lines.append(
+            rule.plain if rule.plain == rule.text else f"{rule.plain}  (other sizes work too; see opgraph sizes)"
+        )
     for branch in valid.branches:
         lines.append(f"{branch.when}: {'; '.join(rule.plain for rule in branch.rules)}")
     if nonzero_symbols:
@@ -277,7 +279,7 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
         shown = _MAX_RULE_LINES - 1
         lines[shown:] = [f"... and {len(lines) - shown} more; see opgraph sizes"]
     if not lines:
-        lines = ["no objection found" if valid.unknowns else "any"]
+        lines = ["no rule was found; see opgraph sizes" if valid.unknowns else "any"]
     return [_INDENT + line for line in lines]
 
 

@@ -23,6 +23,7 @@ from opgraph.cli.output import pluralize, print_json, print_lines, print_table, 
 from opgraph.cli.shape_text import ShortForms, notes_on_shapes
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
+from opgraph.dims.printer import format_integer
 from opgraph.dims.ratio import Ratio
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.formats.files import naming_file_in_errors
@@ -163,7 +164,7 @@ class _Row(NamedTuple):
         contents = self.contents
         shape = str(value_type.shape if isinstance(value_type, TensorType) else value_type)
         if contents:
-            texts = [f"{item:.7g}" if isinstance(item, float) else str(item) for item in contents[:_MAX_ELEMENTS_SHOWN]]
+            texts = [_element_text(item) for item in contents[:_MAX_ELEMENTS_SHOWN]]
             if len(contents) > _MAX_ELEMENTS_SHOWN:
                 texts.append("...")
             listing = ", ".join(texts)
@@ -187,6 +188,13 @@ class _Row(NamedTuple):
             "contents": self.contents,
             "inside": "/".join(self.subgraph_path),
         }
+
+
+def _element_text(element: object) -> str:
+    """Return an element for the table. The greatest int64, which exporters use for "to the end", is `2**63 - 1`."""
+    if isinstance(element, float):
+        return f"{element:.7g}"
+    return format_integer(element) if type(element) is int else str(element)
 
 
 def _depends_on_tensor_values(element: object) -> bool:

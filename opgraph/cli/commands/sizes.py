@@ -1,4 +1,4 @@
-"""`opgraph sizes` and `opgraph explain`, which say what input sizes a model accepts and why a tensor has its shape.
+"""`opgraph sizes`, which says what input sizes a model accepts.
 
 A node may need something of the sizes in order to run, such as two equal dims. That is a constraint, and
 `opgraph.analysis.valid_sizes` solves all of them into rules on the symbols of the inputs. A rule has an exact `text`
@@ -6,6 +6,7 @@ and a `plain` form, such as `H % 32 == 0`, which leaves out the sizes that only 
 on the sizes that the analysis rests on, and past which nothing is known.
 """
 
+from collections.abc import Collection
 from typing import Annotated, NamedTuple
 
 import typer
@@ -14,16 +15,33 @@ from opgraph import analysis
 from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
-from opgraph.analysis.sizes.valid import assumptions_beyond_rewrites, neighbours_of_each
-from opgraph.cli.data_sizes import DataSizeReport, symbols_in
+from opgraph.analysis.sizes.reasons import reason_clause
+from opgraph.analysis.sizes.valid import (
+    assumptions_beyond_rewrites,
+    condition_under_rule,
+    neighbours_of_each,
+    unchecked,
+)
+from opgraph.cli.data_sizes import DataSizeReport
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
-from opgraph.cli.output import format_sizes, node_json, print_json, print_lines
+from opgraph.cli.output import format_sizes, node_json, print_json, print_lines, wrap_text
+from opgraph.cli.unchecked import unchecked_lines
+from opgraph.dims import Condition, at_least, interval
+from opgraph.dims.conditions import all_of, conjuncts
+from opgraph.dims.expr import from_atom
+from opgraph.dims.facts import NO_FACTS
+from opgraph.dims.readable import readable_condition
 from opgraph.dims.search import Neighbors
 from opgraph.formats.files import naming_file_in_errors
+from opgraph.graph import Graph
+from opgraph.graph.editing.interface import name_anonymous_dim
+from opgraph.graph.node import parameter_op
+from opgraph.types.value_types import dims_in
 
-_MAX_CAVEATS = 5  # The most lines for what is not known, and again for the assumptions.
+_MAX_ASSUMPTIONS = 5
+_MAX_REPEATED_RULE = 40  # A longer rule is not spelled out again for the node that needs it.
 
 
 def sizes(
@@ -31,11 +49,16 @@ def sizes(
     loading: LoadOptions,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="CONDITION", help='Keep the sizes that meet a condition, such as "mask[2] == 128".'),
+        typer.Option(
+            metavar="CONDITION", help='Find the input sizes that meet a condition; "y[2] == 128" is axis 2 of tensor y.'
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Print which input sizes the model accepts; with --set, whether it accepts those.
+
+    Each rule is about the model's dynamic axes, by their names, and under it are the nodes that need it.
+    Nothing is run. The exit status is 1 if the given sizes fail, or if no sizes meet --where.
 
     Example: opgraph sizes unet.onnx --set H=600 --set W=800
     """
@@ -54,72 +77,42 @@ def sizes(
         if verdict is None and has_no_solution:
             _print_no_solution(valid)
         elif verdict is None:
-            _print_rules(valid)
+            _print_rules(valid, graph)
         else:
             _print_verdict(valid, verdict)
         if not has_no_solution and (verdict is None or verdict.accepts is None):
-            print_lines(*(f"Not known: {text}" for text in valid.unknowns[:_MAX_CAVEATS]))
+            _print_unchecked(valid, verdict, ["opgraph", "sizes", str(model), *loading.as_words()])
         for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
-            print_lines(f"The model does not bear out the label {label!r}, so it is only a name.")
+            print_lines(f"The axis name {label!r} looks like a formula, but no node needs that, so it is only a name.")
         if verdict is None and not has_no_solution:
             print_lines(*from_data.section(can_run=False))
     if has_no_solution or (verdict is not None and verdict.accepts is False):
         raise typer.Exit(1)
 
 
-def explain(
-    model: Model,
-    tensor: Annotated[str, typer.Argument(metavar="TENSOR", help="The tensor's name.")],
-    loading: LoadOptions,
-    as_json: Json = False,
-) -> None:
-    """Follow each dim of a tensor back to the inputs.
-
-    Example: opgraph explain model.onnx logits
-    """
-    graph, data_sizes = loading.load_for_report(model)
-    with naming_file_in_errors(model):
-        explanation = analysis.explain(graph, tensor)
-    from_data, names = DataSizeReport(graph, data_sizes), symbols_in([explanation.value.type])
-    if not as_json:
-        print(explanation)
-        print_lines(*from_data.section(names=names, can_run=False))
-        return
-    axes = []
-    for axis_steps in explanation.steps:  # Each axis has a list of the nodes that lead to its size.
-        steps_json = []
-        for step in axis_steps:
-            before = [str(dim) for dim in step.before]
-            after = None if step.after is None else str(step.after)
-            steps_json.append({**node_json(step.node), "before": before, "after": after, "note": step.note})
-        axes.append(steps_json)
-    print_json(
-        {"tensor": tensor, "type": str(explanation.value.type), "axes": axes, "data_sizes": from_data.to_json(names)}
-    )
-
-
 # The rules for all sizes.
 
 
-def _print_rules(valid: ValidSizes) -> None:
+def _print_rules(valid: ValidSizes, graph: Graph) -> None:
     """Print the model's rules, those that hold in one branch of an If only, the caveats and some examples."""
     for rule in valid.rules:
-        _print_rule(rule, indent="")
+        _print_rule(valid, rule, indent="")
     all_rules = list(valid.rules)
     for branch in valid.branches:
         print_lines(f"{branch.when[0].upper()}{branch.when[1:]}:")
         for rule in branch.rules:
-            _print_rule(rule, indent="  ")
+            _print_rule(valid, rule, indent="  ")
         all_rules += branch.rules
 
     restricted = {name for rule in all_rules for name in rule.symbols}
     unrestricted = [name for name in valid.symbols if name not in restricted]
     if unrestricted:
-        print_lines(f"{', '.join(unrestricted)}: {'no objection found' if valid.unknowns else 'any size'}")
+        print_lines(f"{', '.join(unrestricted)}: {'no rule was found' if valid.unknowns else 'any size'}")
     if not valid.symbols:
-        print_lines("The inputs have no symbols; declare some with --input.")
+        print_lines("The inputs have no dynamic axes. To see which other sizes would work, name some with --input.")
+    _print_axis_names(graph)
     if valid.assumes_nonempty:
-        print_lines("These rules are for sizes from 1 on.")
+        print_lines("These rules are for sizes of at least 1.")
     _print_limits(valid)
     examples = _nonempty_examples(valid)
     if examples:
@@ -127,6 +120,18 @@ def _print_rules(valid: ValidSizes) -> None:
         print_lines(*origin_of_sizes(valid, examples[0]))
     elif valid.symbols and not valid.is_empty:
         print_lines("No example was found, so there may be no such sizes.")
+
+
+def _print_axis_names(graph: Graph) -> None:
+    """Print what the names like `audio_1` stand for, which the axes get that have no name in the file."""
+    meanings = [
+        f"{dim} is axis {axis} of {value.name!r}"
+        for value in graph.required_inputs
+        for axis, dim in enumerate(dims_in(parameter_op(value).type))
+        if dim.symbols == name_anonymous_dim(value.name, axis, interval(), set()).symbols
+    ]
+    if meanings:
+        print_lines(*wrap_text(f"Here {', '.join(meanings)}.", max_lines=3))
 
 
 def _print_no_solution(valid: ValidSizes) -> None:
@@ -139,16 +144,34 @@ def _print_no_solution(valid: ValidSizes) -> None:
 def _print_limits(valid: ValidSizes) -> None:
     assumptions = assumptions_beyond_rewrites(valid)  # Only those that real inputs may well exceed.
     if assumptions:
-        print_lines("Nothing is known of sizes past these limits:")
-        print_lines(*(f"  {assumption}" for assumption in assumptions[:_MAX_CAVEATS]))
+        print_lines("The rules hold only within these limits, past which the model may still run:")
+        print_lines(*(f"  {assumption}" for assumption in assumptions[:_MAX_ASSUMPTIONS]))
 
 
-def _print_rule(rule: SizeRule, indent: str) -> None:
+def _print_rule(valid: ValidSizes, rule: SizeRule, indent: str) -> None:
     """Print a rule, and under it the constraints that it comes from."""
     print_lines(indent + rule.plain)
     if rule.plain != rule.text:
-        print_lines(f"{indent}    other sizes happen to work; all are: {rule.text}")
-    print_lines(*dict.fromkeys(f"{indent}    {constraint}" for constraint in rule.constraints))
+        print_lines(f"{indent}    other sizes work too; the exact rule is: {rule.text}")
+    print_lines(*dict.fromkeys(f"{indent}    {_describe_need(valid, rule, source)}" for source in rule.constraints))
+
+
+def _describe_need(valid: ValidSizes, rule: SizeRule, constraint: Constraint) -> str:
+    """Return what a node needs and why. What the rules of the other symbols say is taken for granted."""
+    if isinstance(constraint, AssumedCondition | Goal):
+        return str(constraint)
+    condition = condition_under_rule(valid, rule, constraint)
+    is_repeated = str(condition) == rule.text and len(rule.text) > _MAX_REPEATED_RULE
+    need = f"{constraint.node} needs {'this' if is_repeated else condition}"
+    if set(conjuncts(condition)) <= set(conjuncts(_all_nonzero(condition, condition.symbols))):
+        return need  # That a tensor must not be empty takes no explaining.
+    return ", ".join(filter(None, [need, reason_clause(constraint, condition)]))
+
+
+def _all_nonzero(condition: Condition, names: Collection[str]) -> Condition:
+    """Return the statement that those of a condition's symbols that have these names are at least 1."""
+    symbols = sorted((symbol for symbol in condition.variables if symbol.name in names), key=lambda symbol: symbol.name)
+    return all_of(at_least(from_atom(symbol), 1) for symbol in symbols)
 
 
 def _nonempty_examples(valid: ValidSizes) -> list[dict[str, int]]:
@@ -216,34 +239,65 @@ def _judge_sizes(valid: ValidSizes, sizes: dict[str, int]) -> _Verdict:
 
 def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
     """Print the answer, the reason for it, and the nearest sizes that would work."""
+    branch_failures = [] if verdict.accepts is not None else _branch_failures(valid, verdict.sizes)
     if verdict.accepts is not None:
         answer = "yes" if verdict.accepts else "no"
-    elif verdict.failure is not None or verdict.exceeded:
+    elif verdict.failure is not None or verdict.exceeded or branch_failures:
         answer = "not guaranteed"
     else:
-        answer = "no objection found"
+        answer = "no rule is broken"
     print_lines(f"{format_sizes(verdict.sizes)}: {answer}")
 
     if isinstance(verdict.failure, AssumedCondition | Goal):  # No node fails.
         print_lines(f"  {verdict.failure}")
     elif verdict.failure is not None:
         input_shapes = ", ".join(valid.shapes_at(verdict.failure.node, verdict.sizes)) or "none"
-        print_lines(f"  {verdict.failure}", f"  its inputs would be {input_shapes}")
+        print_lines(f"  {_describe_failure(verdict.failure, verdict.sizes)}", f"  its inputs would be {input_shapes}")
     elif verdict.exceeded:
         print_lines(f"  {verdict.exceeded[0]}")
+    print_lines(*(f"  {failure}" for failure in branch_failures))
 
     if not verdict.neighbors:
         return
     plain_neighbors = neighbours_of_each(valid, verdict.sizes, list(verdict.neighbors), plain=True)
     plain_rules = {rule.symbols: rule.plain for rule in reversed(valid.rules)}  # A symbol's own rule comes first.
-    for name, nearest in verdict.neighbors.items():
+    # A symbol that cannot set things right on its own is mentioned only if none can.
+    helpful = {name: nearest for name, nearest in verdict.neighbors.items() if nearest != (None, None)}
+    for name, nearest in (helpful or verdict.neighbors).items():
         recommended = plain_neighbors[name]
         if recommended in (nearest, (None, None)):
             print_lines(f"  nearest valid {name}: {_format_neighbors(nearest)}")
         else:
             plain_rule = plain_rules.get((name,), name)
             print_lines(f"  recommended {name}: {_format_neighbors(recommended)} ({plain_rule})")
-            print_lines(f"  nearest {name} that happens to work: {_format_neighbors(nearest)}")
+            print_lines(f"  nearest valid {name}: {_format_neighbors(nearest)}")
+
+
+def _describe_failure(constraint: Constraint, sizes: dict[str, int]) -> str:
+    """Return what a node needs and why, without the exceptions for empty tensors that these sizes rule out."""
+    nonzero = _all_nonzero(constraint.condition, [name for name, size in sizes.items() if size])
+    condition = readable_condition(constraint.condition, NO_FACTS.learn(nonzero))
+    return ", ".join(filter(None, [f"{constraint.node} needs {condition}", reason_clause(constraint, condition)]))
+
+
+def _branch_failures(valid: ValidSizes, sizes: dict[str, int]) -> list[str]:
+    """Return a line for each branch that the data may choose, and whose own rules these sizes break."""
+    lines = []
+    for branch in valid.branches:
+        constraints = (constraint for rule in branch.rules for constraint in rule.constraints)
+        broken = next((constraint for constraint in constraints if constraint.condition.evaluate(sizes) is False), None)
+        if broken is not None:
+            lines.append(f"{branch.when}, {_describe_failure(broken, sizes)}")
+    return lines
+
+
+def _print_unchecked(valid: ValidSizes, verdict: _Verdict | None, command: list[str]) -> None:
+    """Print what could not be checked, at the given sizes if there are any."""
+    given = {} if verdict is None else verdict.sizes
+    gaps = unchecked(valid, None if verdict is None else given)
+    if gaps:
+        missing = {name: size for name, size in (valid.typical() or {}).items() if name not in given}
+        print_lines(*unchecked_lines(gaps, command, missing))
 
 
 def _format_neighbors(neighbors: Neighbors) -> str:
@@ -256,7 +310,7 @@ def _verdict_json(valid: ValidSizes, verdict: _Verdict) -> dict[str, object]:
     if verdict.failure is not None:
         failure = {
             **node_json(verdict.failure.node),
-            "condition": str(verdict.failure.condition),
+            "condition": str(readable_condition(verdict.failure.condition)),
             "reason": verdict.failure.reason,
             "shapes": valid.shapes_at(verdict.failure.node, verdict.sizes),
         }

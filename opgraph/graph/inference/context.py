@@ -353,7 +353,7 @@ class Context:
         if x.static_shape is not None and 0 in x.static_shape:
             return
         if value_ranges is None or _has_value_symbols(value_ranges):
-            reason = f"{what} must be from {low} to {high}"
+            reason = f"{what} must be {_describe_range(low, high)}"
             self._doubts.append(Doubt(reason, x, low, high, column, strength=strength))
             return
         for least, greatest in value_ranges:
@@ -362,7 +362,7 @@ class Context:
             is_inside = at_least(least, low) & at_least(high, greatest)
             if not self.decide(is_inside):
                 actual = f"{least}" if least == greatest else f"{least} to {greatest}"
-                reason = f"{what} must be from {low} to {high}, found {actual}"
+                reason = f"{what} must be {_describe_range(low, high)}, found {actual}"
                 self.expect(is_inside | equal(x.size, 0), reason, strength)
 
     def require_divisor(self, x: TensorType, count: Dim) -> None:
@@ -608,6 +608,13 @@ def _integer_range(dtype: ElementType) -> tuple[int, int]:
     """Return the least and the greatest number of an integer type."""
     low = 0 if dtype.startswith("u") else -(2 ** (dtype.bits - 1))
     return low, low + 2**dtype.bits - 1
+
+
+def _describe_range(low: Dim, high: Dim) -> str:
+    """Return a range of integers in words. An end without a formula, or at the limit of int64, would only confuse."""
+    if not low.is_known or not high.is_known:
+        return "in range"
+    return f"at least {low}" if high.lower >= 2**63 - 1 else f"from {low} to {high}"
 
 
 def _has_value_symbols(value_ranges: Iterable[ValueRange]) -> bool:

@@ -168,7 +168,7 @@ def _slice_length(ctx: Context, size: Dim, start: Dim, end: Dim, step: int) -> D
             max_size = abs(index.value)
             if index.value < 0 and step < 0:  # Going backward, `-size` is still position 0, and so is inside.
                 max_size -= 1
-            ctx.assume_range(size, -INF, max_size, f"the index {index} is taken to lie outside the axis")
+            ctx.assume_range(size, -INF, max_size, "its huge index is taken to mean an end of the axis")
             return length_for(facts, size if index.value > 0 else as_dim(-1))
         is_negative = facts.reduce(at_least(-1, index))  # This is the symbolic condition `index <= -1`.
         if not is_negative.variables:  # The facts have reduced it to true or false.

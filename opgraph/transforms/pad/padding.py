@@ -24,6 +24,7 @@ from opgraph.dims import Condition, Dim, symbol
 from opgraph.dims.atoms import INF
 from opgraph.dims.conditions import TRUE, substitute
 from opgraph.dims.keys import NamedSizes
+from opgraph.dims.printer import format_integer
 from opgraph.errors import AdaptationError, unknown_name_error
 from opgraph.graph import Graph, Value, constant
 from opgraph.graph.adoption import copy_node
@@ -131,7 +132,9 @@ def accept_any_size(graph: Graph, *, mode: str = "edge") -> Padding:
         padded_size = round_up_to_set(unpadded[name], sizes)
         if padded_size is not None:
             padded[name] = padded_size
-    upper_limits = [f"{name} <= {sizes.upper}" for name, sizes in size_sets.items() if sizes.upper < INF]
+    upper_limits = [
+        f"{name} <= {format_integer(int(sizes.upper))}" for name, sizes in size_sets.items() if sizes.upper < INF
+    ]
     limits = (*upper_limits, *_remaining_rules(valid, padded))
     if not padded:
         return Padding(padded={}, cropped={}, left=(), limits=limits)
