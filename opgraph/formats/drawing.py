@@ -20,6 +20,7 @@ from opgraph.dims import Condition, at_least
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.keys import SymbolLike, by_name
+from opgraph.dims.readable import readable_condition
 from opgraph.errors import FormatError, OpgraphError, UsageError
 from opgraph.formats.drawing_parts import Box, Overview, describe_value, is_shape_op
 from opgraph.formats.files import atomic_write, naming_file_in_errors
@@ -371,7 +372,7 @@ def _describe_node(node: Node) -> Iterator[str]:
 
 def _describe_condition(condition: Condition) -> str:
     """Return a line for a condition. One that is cut short says so, since the rest may be an alternative."""
-    text = f"needs {condition}"
+    text = f"needs {readable_condition(condition)}"
     return text if len(text) <= _MAX_CONDITION_LENGTH else f"{text[: _MAX_CONDITION_LENGTH - 4]} ..."
 
 
