@@ -5,6 +5,7 @@ of those sizes. The analyses read those results, and none of them changes the gr
 
 - `sizes`: `valid_sizes`, which says which input sizes a model accepts.
 - `value_range`: what the elements of an integer tensor may be, which `sizes` needs in order to check indices.
+- `short_forms`: the shorter formulas that shapes have at the sizes that a model is meant for.
 - `explanation`: `explain`, which says why a tensor has its shape.
 - `data_sizes`: what each size that depends on the data is, and its number in a run that the caller makes.
 - `costs`: `cost`, which counts parameters, arithmetic and memory.

@@ -10,12 +10,15 @@ Modules:
     program: The entry point of the `opgraph` process, which calls `main`.
     options: The options that several commands have, and the wrapper that adds those for loading to every command.
     loading: Loads a model under `--input`, `--set`, `--value`, `--overhang` and `--ops`.
+    input_shapes, input_arrays, renaming: Read `--input`, `--inputs` and `--rename`.
     plugins: Imports custom ops from files and from installed packages.
     checks: Stops a command from overwriting its inputs, or from writing a model that is wrong.
     unchecked: Words what `sizes` could not check.
     output: Prints text, tables, JSON and progress bars.
-    cost_totals, module_tree: The totals and the breakdown by module in a report of a model's cost.
-    module_boxes: The boxes of a picture of a model's modules.
+    shape_text: Writes shapes in their short forms, with a legend.
+    findings, load_problems, metadata: The parts of `info`: its notes, why a model will not load, and its metadata.
+    data_sizes: The part of a report that is about the sizes which depend on the data.
+    cost_totals, module_table: The totals and the breakdown by module in a report of a model's cost.
     field_report: The wording of receptive fields.
 """
 

@@ -20,11 +20,12 @@ from opgraph.analysis import Cost
 from opgraph.analysis.costs.counting import value_bytes
 from opgraph.analysis.costs.report import TOTAL_LABELS
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.output import SCREEN_WIDTH, clip_line, format_bytes, format_count, format_sizes, pluralize, wrap_text
+from opgraph.cli.output import clip_line, wrap_pieces, wrap_text
 from opgraph.dims import Dim
 from opgraph.graph import Node
 from opgraph.graph.leaves import Parameter
 from opgraph.ops import Opaque
+from opgraph.wording import format_bytes, format_count, format_sizes, join_first, pluralize
 
 _LABEL_WIDTH = 23
 _NUMBER = re.compile(r"[\d.]+(e\d+)?")
@@ -97,14 +98,8 @@ def format_totals(
 
 def _wrap_formula(prefix: str, formula: str) -> list[str]:
     """Return a formula after its prefix, continued on further lines if it is long."""
-    if len(prefix + formula) <= SCREEN_WIDTH:
-        return [(prefix + formula).rstrip()]
-    lines = [prefix.removesuffix(" ")]
-    for index, term in enumerate(re.split(r" (?=[+-] )", formula)):
-        if index and len(f"{lines[-1]} {term}") > SCREEN_WIDTH:
-            lines.append(" " * (len(prefix) + 1))
-        lines[-1] += f" {term}"
-    return list(map(clip_line, lines))
+    lines = wrap_pieces(re.split(r" (?=[+-] )", formula), prefix, hanging=" " * (len(prefix) + 2))
+    return [clip_line(line.rstrip()) for line in lines]
 
 
 def _missing_size_notes(cost: Cost, sizes: Mapping[str, int]) -> list[str]:
@@ -116,7 +111,7 @@ def _missing_size_notes(cost: Cost, sizes: Mapping[str, int]) -> list[str]:
     what = "a size that the data decides" if len(missing) == 1 else "sizes that the data decides"
     option = f"--set {shlex.quote(f'{name}={example}')}"
     return [
-        f"Left out: what depends on {_list_some(list(missing))}, {what}.",
+        f"Left out: what depends on {join_first(list(missing), _MAX_NAMED)}, {what}.",
         f"  To count that, give the size that your data has, as in {option}",
     ]
 
@@ -126,7 +121,7 @@ def _omitted_node_notes(cost: Cost, model: Path, loading: LoadOptions) -> list[s
     parts = []
     if cost.omitted_macs:
         counts = Counter(node.op.name for node in cost.omitted_macs)
-        ops = _list_some([f"{count} {name}" for name, count in counts.most_common()])
+        ops = join_first([f"{count} {name}" for name, count in counts.most_common()], _MAX_NAMED)
         parts.append(f"any multiply-accumulates of {pluralize(counts.total(), 'node')} ({ops})")
     if cost.unsized:
         parts.append(f"the bytes of {pluralize(len(cost.unsized), 'node')} of unknown size")
@@ -153,10 +148,3 @@ def _advice(node: Node, is_unsized: bool, model: Path, loading: LoadOptions) -> 
         "Giving the input sizes with --set may get it counted. To see why its size is unknown:",
         shlex.join(["opgraph", "explain", str(model), unsized.name, *loading.as_words()]),
     ]
-
-
-def _list_some(names: list[str]) -> str:
-    """Return the first few names, and the number of the others."""
-    if len(names) <= _MAX_NAMED:
-        return ", ".join(names)
-    return f"{', '.join(names[: _MAX_NAMED - 1])} and {len(names) - _MAX_NAMED + 1} more"

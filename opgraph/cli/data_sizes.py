@@ -22,6 +22,7 @@ from opgraph.graph.node import parameter_op
 from opgraph.types import Array, PartialShape, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
+from opgraph.wording import join_first
 
 if TYPE_CHECKING:
     from opgraph.analysis.data_sizes import DataSize, Measurement
@@ -137,11 +138,8 @@ class DataSizeReport:
         if size.follows_from_sizes:
             text += " The input sizes decide it, but opgraph has no formula for it."
         if size.outputs:
-            shown = [repr(name) for name in size.outputs[:_MAX_OUTPUTS_NAMED]]
-            if len(size.outputs) > len(shown):
-                shown.append(f"{len(size.outputs) - len(shown)} more")
-            listing = " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-            text += f" It decides the shape of the output{'s' if len(shown) > 1 else ''} {listing}."
+            listing = join_first([repr(name) for name in size.outputs], _MAX_OUTPUTS_NAMED)
+            text += f" It decides the shape of the output{'s' if len(size.outputs) > 1 else ''} {listing}."
         return f"{text} {self._describe_number(size)}".rstrip()
 
     def _describe_number(self, size: "DataSize") -> str:
@@ -178,8 +176,7 @@ class DataSizeReport:
             sentences.append(f"Runs may differ, as {self._run.random_nodes[0]} draws random numbers.")
         missing = [size for size in missing if size.name not in self._run.not_taken]
         if missing:
-            others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            sentences.append(f"To have figures for {missing[0].name}{others} too, use --set.")
+            sentences.append(f"To have figures for {join_first([size.name for size in missing], 1)} too, use --set.")
         return " ".join(sentences)
 
 

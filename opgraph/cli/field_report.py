@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
 from opgraph.analysis.receptive_fields.data_sizes import branch_advice
 from opgraph.analysis.receptive_fields.field import ReceptiveField
-from opgraph.cli.output import format_sizes, pluralize
 from opgraph.graph import Node
+from opgraph.wording import format_sizes, join_first, pluralize
 
 _MAX_NAMES = 4
 _WINDOW_TERMS = ["size, stride, offset  Position i reads at most `size` inputs, none before offset + i*stride."]
@@ -128,5 +128,4 @@ def _advice(leaves: Sequence[AxisField], has_window: bool) -> Iterator[str]:
 
 
 def _list_names(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_MAX_NAMES])
-    return shown if len(names) <= _MAX_NAMES else f"{shown} and {pluralize(len(names) - _MAX_NAMES, 'other')}"
+    return join_first(names, _MAX_NAMES)

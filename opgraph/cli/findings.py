@@ -13,13 +13,14 @@ from typing import NamedTuple
 from opgraph.analysis import ValidSizes
 from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.output import count_unknown_ops, format_sizes, pluralize
+from opgraph.cli.output import count_unknown_ops
 from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
 from opgraph.dims.conditions import all_of
 from opgraph.graph import Graph, Value
 from opgraph.types import ValueType
 from opgraph.types.value_types import inner_tensor_type
+from opgraph.wording import format_sizes, join_words, pluralize
 
 
 class Severity(enum.StrEnum):
@@ -148,7 +149,7 @@ def _branch_flags(subject: Subject) -> Iterator[Finding]:
     flags = find_flags(subject.graph)
     if flags:
         name, settings = next(iter(flags.items()))
-        inputs = f"input{'s' if len(flags) > 1 else ''} {' and '.join(map(repr, flags))}"
+        inputs = f"input{'s' if len(flags) > 1 else ''} {join_words([repr(name) for name in flags])}"
         text = f"Which branch of an If runs depends on the {inputs}. This report covers all the branches."
         command = subject.command("info", "--value", f"{name}={str(settings[0]).lower()}")
         yield Finding(Severity.NOTE, text, "To see only the branch that you will use, give the value:", command)

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from opgraph.cli.output import pluralize, warn, wrap_text
+from opgraph.cli.output import warn, wrap_text
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph
+from opgraph.wording import pluralize
 
 if TYPE_CHECKING:
     from opgraph.formats.onnx.checking.api import OnnxFile

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.valid import sizes_from_metadata
-from opgraph.cli.output import SCREEN_WIDTH, clip_line, format_sizes, shorten_name
+from opgraph.cli.output import SCREEN_WIDTH, clip_line
+from opgraph.graph.printer import shorten_name
+from opgraph.wording import format_sizes
 
 _KEY_WIDTH = 32
 

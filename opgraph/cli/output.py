@@ -1,4 +1,4 @@
-"""Formats and prints what the commands show: numbers, lines of text, tables, JSON and progress bars.
+"""Formats and prints what the commands show: lines of text, tables, JSON and progress bars.
 
 Reports go to stdout, and warnings and progress to stderr. Text may contain names from a model file, so it passes
 through `printable`, which escapes the control characters that could disturb a terminal.
@@ -10,8 +10,7 @@ import sys
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from opgraph.graph.names import name_of
 from opgraph.graph.printer import printable
 from opgraph.ops import Opaque
 from opgraph.progress import tracker
+from opgraph.wording import pluralize
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -27,49 +27,10 @@ if TYPE_CHECKING:
 SCREEN_WIDTH = 120  # The columns of a report that is meant to fit one screen.
 _UNLIMITED_WIDTH = 1_000_000
 _BAR_WIDTH = 16
-_SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 _PROGRESS_DELAY_SECONDS = 1.0
 
 
 # Formatting.
-
-
-def pluralize(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 node" or "2 nodes"."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def format_sizes(sizes: Mapping[str, int]) -> str:
-    """Return the sizes of some symbols as text, such as "H=224, W=224"."""
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
-
-
-def format_count(number: int) -> str:
-    """Return a number to three digits, with an SI prefix.
-
-    >>> format_count(999), format_count(1_234_567)
-    ('999', '1.23 M')
-    """
-    digits, prefix = _split_si_prefix(number)
-    return f"{digits} {prefix}".strip()
-
-
-def format_bytes(number: int) -> str:
-    """Return a number of bytes to three digits, such as "1.23 MB"."""
-    digits, prefix = _split_si_prefix(number)
-    return f"{digits} {prefix}B"
-
-
-def _split_si_prefix(number: int) -> tuple[str, str]:
-    """Return a number's three leading digits and its SI prefix, or scientific notation if no prefix is large enough."""
-    # Rounding comes first, so that 999,999 becomes 1.00 M and not 1000 k. A float could overflow, unlike a Decimal.
-    rounded = Decimal(f"{Decimal(number):.2e}")
-    power = rounded.adjusted() // 3 if number else 0
-    if power == 0:
-        return str(number), ""
-    if power >= len(_SI_PREFIXES):
-        return f"{rounded:.2e}", ""
-    return f"{rounded.scaleb(-3 * power):f}", _SI_PREFIXES[power]
 
 
 def format_bar(share: float) -> str:
@@ -85,19 +46,6 @@ def clip_line(line: str) -> str:
     return line if len(line) <= SCREEN_WIDTH else f"{line[: SCREEN_WIDTH - 4]} ..."
 
 
-def shorten_name(name: str, width: int) -> str:
-    """Fit a name into `width` columns by leaving out its middle, which says less than its ends.
-
-    >>> shorten_name("/encoder/layer.11/output", 16)
-    '/encod.../output'
-    """
-    name = printable(name)
-    if len(name) <= width:
-        return name
-    head, tail = (width - 3) // 2, (width - 2) // 2
-    return f"{name[:head]}...{name[-tail:]}"
-
-
 def wrap_text(text: str, indent: str = "", *, max_lines: int, hanging: str | None = None) -> list[str]:
     """Wrap text to the screen's width, and cut off what does not fit into `max_lines`.
 
@@ -107,6 +55,20 @@ def wrap_text(text: str, indent: str = "", *, max_lines: int, hanging: str | Non
         SCREEN_WIDTH, indent, hanging or f"{indent}  ", max_lines=max_lines, placeholder=" ..."
     )
     return wrapper.wrap(printable(text))
+
+
+def wrap_pieces(pieces: Sequence[str], prefix: str, hanging: str) -> list[str]:
+    """Join pieces of text with spaces, and wrap only between them. A line is longer than the screen if its piece is.
+
+    The first line starts with `prefix`, and the others with `hanging`.
+    """
+    lines = [prefix + pieces[0]]
+    for piece in pieces[1:]:
+        if len(lines[-1]) + 1 + len(piece) <= SCREEN_WIDTH:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(hanging + piece)
+    return lines
 
 
 # Printing.

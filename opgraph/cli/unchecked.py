@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from opgraph.analysis.sizes.unchecked import Gap, Unchecked
 from opgraph.graph import Node
+from opgraph.wording import join_first
 
 _MAX_SENTENCES = 3  # The most lines for the reasons that fit no group.
 _TOPICS = {
@@ -49,5 +50,4 @@ def unchecked_lines(unchecked: Iterable[Unchecked], command: Sequence[str], exam
 
 def _name_nodes(nodes: Iterable[Node | None]) -> str:
     """Return the first of some nodes, and the number of the others."""
-    first, *others = dict.fromkeys(nodes)
-    return f"{first} and {len(others)} more" if others else str(first)
+    return join_first([str(node) for node in dict.fromkeys(nodes)], 1)

@@ -13,6 +13,7 @@ from opgraph.errors import FormatError
 from opgraph.graph import Node
 from opgraph.graph.op_table import OpTable
 from opgraph.types import ElementType
+from opgraph.wording import join_first
 
 _MAX_NODES_PER_LINE = 3
 
@@ -76,7 +77,4 @@ class IllegalNodesError(Exception):
 
 def _format_nodes(nodes: Sequence[Node]) -> str:
     """Return text that names the first few nodes and counts the rest."""
-    text = ", ".join(map(str, nodes[:_MAX_NODES_PER_LINE]))
-    if len(nodes) > _MAX_NODES_PER_LINE:
-        text += f" and {len(nodes) - _MAX_NODES_PER_LINE} more"
-    return text
+    return join_first([str(node) for node in nodes], _MAX_NODES_PER_LINE)

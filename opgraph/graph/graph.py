@@ -713,7 +713,7 @@ class Graph(GraphMarker):
     def _repr_svg_(self) -> str | None:
         """Return a picture of the graph for a Jupyter notebook, or None if it cannot be drawn."""
         # Notebooks look for this method on the graph itself, but drawing belongs to a higher layer.
-        from opgraph.formats.drawing import notebook_picture
+        from opgraph.formats.drawing.pictures import notebook_picture
 
         return notebook_picture(self)
 

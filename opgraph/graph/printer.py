@@ -27,6 +27,19 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def shorten_name(name: str, width: int) -> str:
+    """Fit a name into `width` columns by leaving out its middle, which says less than its ends.
+
+    >>> shorten_name("/encoder/layer.11/output", 16)
+    '/encod.../output'
+    """
+    name = printable(name)
+    if len(name) <= width:
+        return name
+    head, tail = (width - 3) // 2, (width - 2) // 2
+    return f"{name[:head]}...{name[-tail:]}"
+
+
 def format_graph(graph: Graph) -> str:
     """Return the text form of a graph and its subgraphs."""
     return "\n".join(_graph_lines(graph, f"graph {printable(graph.name)}", {}))

@@ -8,7 +8,8 @@ import onnx
 import pytest
 
 import opgraph as og
-from opgraph.cli.module_tree import Figures, build_tree, fold_repeats, visible_modules
+from opgraph.analysis.costs.module_tree import Figures, build_tree
+from opgraph.cli.module_table import fold_repeats, visible_modules
 from tests.support import parse
 
 # The second Conv follows a Resize whose size has no formula.

@@ -8,8 +8,9 @@ import onnx
 import pytest
 
 import opgraph as og
+from opgraph.analysis.short_forms import ShortForms
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.shape_text import ShortForms, wrap_type
+from opgraph.cli.shape_text import wrap_type
 from tests.support import parse, run_ort
 
 # Like a detector, this joins maps of strides 2, 4 and 8. It is meant for multiples of 8, but also runs at 7, 15, ...

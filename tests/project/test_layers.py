@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tests.support import ROOT
 
 LAYERS = [
-    "errors lazy progress",
+    "errors lazy progress wording",
     "arguments",
     "dims",
     "types",
@@ -21,7 +21,8 @@ LAYERS = [
     "ops",
     "passes",
     "conversion",
-    "formats analysis",
+    "analysis",
+    "formats",
     "nn builders comparison transforms",
     "cli",
     "__init__ __main__",
@@ -29,7 +30,6 @@ LAYERS = [
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()} | {"__version__": -1}
 # Each module that imports from a higher layer, with that layer. docs/architecture.md gives the reasons.
 UPWARD_IMPORTS = {
-    ("opgraph.formats.drawing", "cli"),
     ("opgraph.graph.array_methods", "ops"),
     ("opgraph.graph.node", "ops"),
     ("opgraph.graph.size_inputs", "ops"),
@@ -95,6 +95,11 @@ def test_imports_go_downward_but_for_a_few_inside_functions():
     upward = [entry for entry in ACROSS_LAYERS if goes_upward(entry)]
     assert not [entry for entry in upward if entry.when == "load"]
     assert {(entry.module, layer_of(entry.name)) for entry in upward} == UPWARD_IMPORTS
+
+
+def test_of_the_formats_only_drawing_uses_the_analyses():
+    users = {entry.module for entry in ACROSS_LAYERS if layer_of(entry.name) == "analysis"}
+    assert {module.split(".")[2] for module in users if layer_of(module) == "formats"} == {"drawing"}
 
 
 def test_no_modules_import_each_other_as_they_load():

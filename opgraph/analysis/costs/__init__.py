@@ -10,5 +10,7 @@ evaluator's allocations are replayed with symbolic sizes. The entry point is `op
 - `peak`: the moments at which the most memory may be in use.
 - `totals`: sums of many symbolic sizes, and their summaries.
 - `leading_terms`: shortens a long formula to the few terms that matter.
+- `module_tree`: the cost of each module of the original network, at given sizes.
+- `module_paths`: which of those modules each node came from.
 - `amounts`: reads a limit such as `2GiB`.
 """

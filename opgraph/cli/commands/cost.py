@@ -17,28 +17,20 @@ from opgraph import analysis
 from opgraph.analysis import Cost, NodeCost
 from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.costs.counting import walk_node_costs
+from opgraph.analysis.costs.module_tree import Figures, build_tree
 from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
 from opgraph.cli.data_sizes import load_and_measure
 from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
-from opgraph.cli.module_tree import Figures, build_tree, visible_modules
+from opgraph.cli.module_table import visible_modules
 from opgraph.cli.options import Json, Model, Runtime
-from opgraph.cli.output import (
-    format_bar,
-    format_count,
-    format_sizes,
-    node_json,
-    node_label,
-    print_json,
-    print_lines,
-    print_table,
-    shorten_name,
-    wrap_text,
-)
+from opgraph.cli.output import format_bar, node_json, node_label, print_json, print_lines, print_table, wrap_text
 from opgraph.dims.keys import NamedSizes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Node
+from opgraph.graph.printer import shorten_name
+from opgraph.wording import format_count, format_sizes
 
 _DEFAULT_TABLE_LINES = 38
 _MAX_DATA_SIZES = 3

@@ -12,11 +12,12 @@ import typer
 from opgraph.cli.checks import advice_if_inconclusive, difference_json, labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import InputsFile, Json, Runtime, Tolerance, read_arrays
-from opgraph.cli.output import pluralize, print_json, print_lines, print_table
+from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.comparison import Comparison, Trial
 from opgraph.comparison.driver import compare_models
 from opgraph.dims.conditions import all_of
 from opgraph.formats.files import naming_file_in_errors
+from opgraph.wording import pluralize
 
 
 def diff(

@@ -9,10 +9,10 @@ from opgraph import formats
 from opgraph.analysis import valid_sizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.module_boxes import ModuleBoxes
 from opgraph.cli.options import Model
 from opgraph.cli.output import print_lines, warn
 from opgraph.errors import OpgraphError
+from opgraph.formats.drawing.module_boxes import ModuleBoxes
 from opgraph.graph.leaves import Constant
 
 _MAX_NODES = 300  # A larger model is drawn by module.

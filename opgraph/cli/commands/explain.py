@@ -7,11 +7,12 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis.explanation import Explanation, Step, format_explanation
+from opgraph.analysis.short_forms import ShortForms
 from opgraph.cli.data_sizes import DataSizeReport, symbols_in
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import node_json, print_json, print_lines
-from opgraph.cli.shape_text import ShortForms, notes_on_shapes
+from opgraph.cli.shape_text import notes_on_shapes
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.types import ElementType, TensorType
 

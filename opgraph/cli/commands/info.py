@@ -14,6 +14,7 @@ from pathlib import Path
 from opgraph import analysis
 from opgraph.analysis import Cost, ValidSizes
 from opgraph.analysis.op_counts import count_ops
+from opgraph.analysis.short_forms import ShortForms
 from opgraph.cli.cost_totals import format_totals, totals_json
 from opgraph.cli.data_sizes import TITLE, load_and_measure
 from opgraph.cli.findings import Finding, Severity, Subject, collect_findings
@@ -22,23 +23,16 @@ from opgraph.cli.load_problems import LoadReport, parse_file, report_on_graph
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import metadata_lines, origin_of_sizes
 from opgraph.cli.options import Json, Model, Runtime
-from opgraph.cli.output import (
-    SCREEN_WIDTH,
-    clip_line,
-    interface_json,
-    pluralize,
-    print_json,
-    print_lines,
-    shorten_name,
-    wrap_text,
-)
-from opgraph.cli.shape_text import ShortForms, notes_on_shapes, wrap_type
+from opgraph.cli.output import SCREEN_WIDTH, clip_line, interface_json, print_json, print_lines, wrap_text
+from opgraph.cli.shape_text import notes_on_shapes, wrap_type
 from opgraph.errors import LimitError, OpgraphError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
+from opgraph.graph.printer import shorten_name
 from opgraph.types import ValueType
+from opgraph.wording import pluralize
 
 _SCREEN_LINES = 60
 _HEADING_LINES = 2  # A section starts with an empty line and its title.

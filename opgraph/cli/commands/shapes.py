@@ -15,12 +15,13 @@ import typer
 
 from opgraph import analysis
 from opgraph.analysis.costs.counting import subgraph_attribute_name
+from opgraph.analysis.short_forms import ShortForms
 from opgraph.cli.data_sizes import load_and_measure, symbols_in
 from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model, Runtime, split_commas
-from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
-from opgraph.cli.shape_text import ShortForms, notes_on_shapes
+from opgraph.cli.output import print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.cli.shape_text import notes_on_shapes
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
 from opgraph.dims.printer import format_integer
@@ -33,6 +34,7 @@ from opgraph.graph.names import name_of
 from opgraph.ops import Constant
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import inner_tensor_type, map_dims
+from opgraph.wording import pluralize
 
 _MAX_ELEMENTS_SHOWN = 16
 _REDUNDANT_SHARE = 0.9  # The column of nodes is left out if this share of the tensors are named after their nodes.

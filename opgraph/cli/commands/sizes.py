@@ -26,7 +26,7 @@ from opgraph.cli.data_sizes import DataSizeReport
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
-from opgraph.cli.output import format_sizes, node_json, print_json, print_lines, wrap_text
+from opgraph.cli.output import node_json, print_json, print_lines, wrap_text
 from opgraph.cli.unchecked import unchecked_lines
 from opgraph.dims import Condition, at_least, interval
 from opgraph.dims.conditions import all_of, conjuncts
@@ -39,6 +39,7 @@ from opgraph.graph import Graph
 from opgraph.graph.editing.interface import name_anonymous_dim
 from opgraph.graph.node import parameter_op
 from opgraph.types.value_types import dims_in
+from opgraph.wording import format_sizes
 
 _MAX_ASSUMPTIONS = 5
 _MAX_REPEATED_RULE = 40  # A longer rule is not spelled out again for the node that needs it.

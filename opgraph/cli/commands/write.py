@@ -44,13 +44,14 @@ from opgraph.cli.options import (
     read_arrays,
     split_commas,
 )
-from opgraph.cli.output import pluralize, print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.cli.output import print_json, print_lines, print_table, warn_of_unknown_ops
 from opgraph.cli.renaming import read_renames
 from opgraph.errors import UsageError
 from opgraph.formats.api import check_save_options
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.side_files import stored_bytes
 from opgraph.graph import Graph
+from opgraph.wording import pluralize
 
 if TYPE_CHECKING:
     from opgraph.comparison import Comparison

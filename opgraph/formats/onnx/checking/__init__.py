@@ -8,8 +8,9 @@ The checks work on the messages rather than on a `Graph`, for two reasons. The i
 the user needs them all. And opgraph's inference knows more than a runtime's, so it would object to models that load.
 
 - `problems` describes what is found, and `api` has the functions that check a file or a graph.
-- `checker` follows the types through graphs, subgraphs and functions. It uses `nodes` for the check of one node, and
-  `structure` for names, order and stored tensors. `runtime_types` holds types as a runtime sees them.
+- `checker` follows the types through graphs, subgraphs and functions. It uses `nodes` for the check of one node,
+  `control_flow` for the types that enter and leave a subgraph, and `structure` for names, order and stored tensors.
+- `runtime_types` holds types as a runtime sees them.
 
 Whether a runtime has a kernel for a valid node depends on its version and its execution provider, and is not checked.
 """

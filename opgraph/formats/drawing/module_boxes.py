@@ -2,7 +2,7 @@
 
 The modules are those of `opgraph cost`, down to a given depth. Some nodes lie in no module at that depth, and in a
 model without module names all do. Such *loose* nodes share a box if they lie between the same modules, and a long run
-of them is cut where the fewest tensors cross. `formats/drawing.py` draws the result.
+of them is cut where the fewest tensors cross. `pictures` draws the result.
 """
 
 import itertools
@@ -12,17 +12,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from opgraph import analysis
 from opgraph.analysis import NodeCost
 from opgraph.analysis.costs.counting import subgraph_attribute_name, walk_node_costs
+from opgraph.analysis.costs.module_tree import Figures, Module, build_tree
+from opgraph.analysis.short_forms import ShortForms
 from opgraph.analysis.sizes.requirements import with_named_dims
-from opgraph.cli.module_tree import Figures, Module, build_tree
-from opgraph.cli.output import format_count, format_sizes, pluralize, shorten_name
-from opgraph.cli.shape_text import ShortForms
 from opgraph.dims.keys import NamedSizes
 from opgraph.errors import OpgraphError
-from opgraph.formats.drawing_parts import Box, Overview, describe_value, is_shape_op
+from opgraph.formats.drawing.parts import Box, Overview, describe_value, is_shape_op
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.leaves import Constant
+from opgraph.graph.printer import shorten_name
 from opgraph.graph.value import type_or_none
 from opgraph.types import TensorType
+from opgraph.wording import format_count, format_sizes, join_first, pluralize
 
 _MAX_AUTOMATIC_BOXES = 50
 _MAX_DEPTH = 40  # The tree has no more levels, and by then every loose node has a box of its own.
@@ -236,7 +237,7 @@ class ModuleBoxes:
         elif self._cost_sizes:
             lines.append(f"Costs are at {format_sizes(self._cost_sizes)}.")
         if self._unset_sizes:
-            names = ", ".join(self._unset_sizes[:_MAX_NAMES]) + (", ..." if len(self._unset_sizes) > _MAX_NAMES else "")
+            names = join_first(self._unset_sizes, _MAX_NAMES)
             lines.append(f"Sizes that depend on the data ({names}) count towards the costs only if they are set.")
         if self._rows and has_frames:
             lines.append("Inside a frame, costs are for one run of that subgraph.")

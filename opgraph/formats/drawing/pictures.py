@@ -3,7 +3,7 @@
 `to_dot` describes a graph in the DOT language, and `draw` has graphviz's `dot` program render that. A node is a box
 with its op, its attributes and its weights, and an edge is labelled with its value's shape. A box also lists the node's
 *conditions*, which are what it needs of the input sizes in order to run, such as `H >= 3`. A picture of
-modules has a box for each module instead, which `cli/module_boxes.py` works out from the model's cost.
+modules has a box for each module instead, which `module_boxes` works out from the model's cost.
 
 The `graphviz` package is imported inside the functions, so that importing this module stays cheap.
 """
@@ -22,7 +22,7 @@ from opgraph.dims.facts import NO_FACTS, Facts
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.readable import readable_condition
 from opgraph.errors import FormatError, OpgraphError, UsageError
-from opgraph.formats.drawing_parts import Box, Overview, describe_value, is_shape_op
+from opgraph.formats.drawing.parts import Box, Overview, describe_value, is_shape_op
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Attribute, AttributeKind, Graph, Node, Value
 from opgraph.graph.argument_checks import check_graph
@@ -130,7 +130,7 @@ def to_dot(
         failing = failing or error.node
     failing = failing or _find_failing_node(graph, sizes)
     if modules:
-        from opgraph.cli.module_boxes import ModuleBoxes
+        from opgraph.formats.drawing.module_boxes import ModuleBoxes
 
         overview = ModuleBoxes(graph, sizes).overview(int(modules))
         if around is not None:
