@@ -9,6 +9,7 @@ import pytest
 import opgraph as og
 from opgraph import ops
 from opgraph.formats import to_dot
+from tests.support import parse
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="graphviz is not installed")
 # These names have characters that are special in DOT, HTML or XML, or that are not ASCII.
@@ -36,6 +37,17 @@ def test_names_stay_text_in_pictures(name, tmp_path):
     og.draw(graph_with_name(name), tmp_path / "m.svg")
     texts = [element.text for element in ElementTree.parse(tmp_path / "m.svg").iterfind(".//{*}text")]
     assert set(name.split("\n")) <= set(texts)
+
+
+@pytest.mark.parametrize("modules", [0, 1])
+def test_conditions_are_worded_as_by_the_sizes_command(modules):
+    model = parse("""(float[sequence_length] x, float[512] table) => (y) <int64[1] zero = {0}> {
+        length = Shape(x)
+        positions = Slice(table, zero, length)
+        y = Add(x, positions)
+    }""")
+    text = to_dot(og.load(model), modules=modules)
+    assert text.count("needs") == 1 and 'needs sequence_length <= 512"' in text
 
 
 def test_what_is_shown():

@@ -11,7 +11,7 @@ The `graphviz` package is imported inside the functions, so that importing this 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -195,7 +195,7 @@ class _Picture:
         if isinstance(node.op, Parameter):
             canvas.node(dot_id, _make_label(node.outputs[0].name), **_INPUT_OUTPUT_STYLE)
             return
-        restrictions = [condition for condition in _conditions_of(node) if not self._nonempty.decide(condition)]
+        restrictions = _find_restrictions(_conditions_of(node), self._nonempty)
         details = list(_describe_node(node))[:_MAX_DETAILS]
         needs = map(_describe_condition, restrictions[:_MAX_CONDITIONS])
         label = _make_label(node.op.name, name_of(node), *details, *needs)
@@ -250,7 +250,7 @@ def _draw_overview(graph: Graph, overview: Overview, failing: Node | None, shape
     for box in overview.boxes:
         lines = box.lines
         conditions = dict.fromkeys(condition for node in box.nodes for condition in _conditions_of(node))
-        restrictions = [x for x in conditions if x.symbols and x.symbols <= symbols and not nonempty.decide(x)]
+        restrictions = _find_restrictions((x for x in conditions if x.symbols and x.symbols <= symbols), nonempty)
         if box.is_interface:
             style = _INPUT_OUTPUT_STYLE
         elif failing in box.nodes:
@@ -341,6 +341,11 @@ def _assume_nonempty_inputs(graph: Graph) -> Facts:
     return facts
 
 
+def _find_restrictions(conditions: Iterable[Condition], nonempty: Facts) -> list[Condition]:
+    """Return the conditions that ask for more than inputs that are not empty, each once and in its shortest form."""
+    return list(dict.fromkeys(readable_condition(x, nonempty) for x in conditions if not nonempty.decide(x)))
+
+
 def _conditions_of(node: Node) -> list[Condition]:
     try:
         return node.conditions
@@ -372,7 +377,7 @@ def _describe_node(node: Node) -> Iterator[str]:
 
 def _describe_condition(condition: Condition) -> str:
     """Return a line for a condition. One that is cut short says so, since the rest may be an alternative."""
-    text = f"needs {readable_condition(condition)}"
+    text = f"needs {condition}"
     return text if len(text) <= _MAX_CONDITION_LENGTH else f"{text[: _MAX_CONDITION_LENGTH - 4]} ..."
 
 
