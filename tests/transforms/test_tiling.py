@@ -157,6 +157,16 @@ def test_memory_picks_the_tile():
     assert 400_000 < og.cost(og.load(model)).at(plan.tile)["peak_bytes"] <= 1_000_000
 
 
+@pytest.mark.parametrize("nodes", ['u = Resize(table, "", w)', "k = NonZero(w) u = Cast <to = 1> (k)"])
+def test_memory_picks_no_tile_if_the_data_decides_a_size(nodes):
+    inputs = "float[1, 1, H, W] x, float[2] w, float[1, 1] table"
+    graph = og.load(parse(f"({inputs}) => (y) {{ {nodes} s = ReduceSum <keepdims = 0> (u) y = Add(x, s) }}"))
+    sizes = {"H": 100, "W": 100}
+    with pytest.raises(og.errors.ShapeError, match="the memory needed is not known"):
+        og.tiling(graph, sizes, memory="10kB")
+    assert og.tiling(graph, sizes, {"H": 10}).tile == {"H": 10, "W": 100}
+
+
 def test_what_does_not_fit_the_plan_is_an_error():
     graph = og.load(model_of(in_windows, "T"))
     with pytest.raises(og.errors.ShapeError, match="does not accept the whole input"):
