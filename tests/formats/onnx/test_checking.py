@@ -87,6 +87,7 @@ BROKEN = {
     "scan shape": ("declared_shape", scan("(float[2] a, float[1] e) => (float[2] o) { o = Add(a, e) }")),
     "shapes": ("invalid_inputs", plain("y = Add(x, w)", inputs="float[2] x, float[3] w")),
     "attribute": ("invalid_node", plain("y = ReduceSum<axes = [0]>(x)")),
+    "undeclared Cast of no type": ("invalid_node", plain("t = Cast<to = 0>(x) y = Neg(t)")),
     "op of a later opset": ("invalid_node", plain("y = Gelu(x)")),
     "deprecated op": ("invalid_node", plain("y = Upsample(x, x)")),
     "function of an older opset": ("invalid_node", call("{ b = ReduceSum<axes = [0]>(a) }", own_imports='"": 11')),
@@ -122,6 +123,15 @@ TOLERATED = {
     "runtime's domain without import": plain("y = com.microsoft.Gelu(x)"),
     "early LayerNormalization": plain("y = LayerNormalization(x, x)", imports='"": 13'),
     "internal attribute": plain("y = Neg<__note = 1>(x)"),
+    "declared Cast of no type": plain("t = Cast<to = 0>(x) y = Neg(t)", "float[2] t"),
+    "declared Bernoulli of no type": plain("y = Bernoulli<dtype = 0>(x)"),
+    "declared EyeLike of no type": plain("y = EyeLike<dtype = 0>(x)", "", "float[2, 2] x", "float[2, 2] y"),
+    "declared SequenceEmpty of no type": plain("y = SequenceEmpty<dtype = 0>()", output="seq(float[2]) y"),
+    "declared rank that makes GatherND give a scalar": plain(
+        "t = Reshape(x, s) g = GatherND(t, i) y = Concat<axis = 0>(g, g)",
+        "float[2] t, int64[1] i = {0}",
+        inputs="float[2] x, int64[K] s",
+    ),
     "STFT of rank 2": plain('y = STFT(x, n, "", n)', "int64 n = {4}", "float[1, 16] x", "float[1, 4, 3, 2] y"),
 }
 REFUSED = STALE | BROKEN | CUSTOM
@@ -159,6 +169,12 @@ def test_inferring_repairs_stale_declarations(name):
     og.infer_shapes(graph)
     graph.verify()
     assert refusal(og.to_onnx(graph)) is None
+
+
+@pytest.mark.parametrize("op", ["Cast", "Bernoulli", "EyeLike", "SequenceEmpty"])
+def test_the_importer_refuses_the_element_type_0(op):
+    with pytest.raises(og.OpgraphError, match=r"is 0 \(UNDEFINED\), but must be an element type"):
+        og.load(TOLERATED[f"declared {op} of no type"])
 
 
 def test_verify_names_the_node():

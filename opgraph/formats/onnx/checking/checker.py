@@ -262,6 +262,8 @@ class _GraphChecker:
                 self._report(ProblemKind.STRUCTURE, text, node, name)
         verdict = self._verdict(node, input_names, len(output_names))
         for objection in verdict.objections:
+            if objection.unless_declared and (declared := self._declared.get(output_names[0])) and declared.code:
+                continue
             tensor_name = input_names[objection.inputs[-1]] if objection.inputs else ""
             self._report(objection.kind, objection.name_inputs(input_names), node, tensor_name)
         for index, name in enumerate(output_names):

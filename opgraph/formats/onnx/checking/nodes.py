@@ -49,6 +49,8 @@ INPUTS_TYPED_LIKE_FIRST = {
     "SkipGroupNorm": (3, 4),
     "SkipLayerNormalization": (1, 2, 3, 4),
 }
+# With the element type 0, these ops take their output's declared type while they load. The importer refuses them.
+_OPS_THAT_LOAD_WITHOUT_TYPE = ("Bernoulli", "Cast", "EyeLike", "SequenceEmpty")
 _MAX_LISTED_TYPES = 6
 _INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError)
 
@@ -61,6 +63,8 @@ class Objection(NamedTuple):
     """The description, which `name_inputs` completes."""
     inputs: tuple[int, ...] = ()
     """The positions of the inputs that are at fault. The text has `{}` for the name of each."""
+    unless_declared: bool = False
+    """Whether the runtime loads the node all the same if the file declares the element type of its output."""
 
     def name_inputs(self, names: Sequence[str]) -> str:
         """Return the text for a node whose inputs have these names."""
@@ -114,6 +118,11 @@ def check_op(
         return _refusal(ProblemKind.INVALID_NODE, str(error))
     if objections := _check_input_types(node, inputs, spec, opset):
         return Verdict(objections=objections)
+    for attribute in node.attribute:
+        if attribute.name in ("to", "dtype") and attribute.type == attribute.INT and not attribute.i:
+            problem = f"its attribute {attribute.name!r} is 0 (UNDEFINED), but must be an element type"
+            may_load = op_type in _OPS_THAT_LOAD_WITHOUT_TYPE
+            return Verdict(objections=[Objection(ProblemKind.INVALID_NODE, problem, unless_declared=may_load)])
     types = {name: input_type for name, input_type in zip(node.input, inputs) if name}
     # The runtime's STFT also takes a signal of rank 2, as PyTorch exports it.
     if None in types.values() or subgraphs_of(node) or op_type == "STFT" or spec._schema.deprecated:
@@ -129,6 +138,8 @@ def check_op(
             return Verdict(_outputs_without_inference(node, inputs, spec))
         return Verdict(objections=[_inference_objection(error, inputs)])
     inferred = [from_proto(outputs[name]) if name in outputs else None for name in node.output]
+    if op_type == "GatherND":  # Where `onnx` infers a scalar, the runtime leaves the rank unknown.
+        inferred = [output.with_dims(None) if output and output.dims == () else output for output in inferred]
     return Verdict([output if output is not None and output.code else None for output in inferred])
 
 

@@ -96,6 +96,9 @@ def import_op(
     if op_class.domain:  # The fields of a custom op are its attributes as they stand.
         fields = attributes
     else:
+        for name in "to", "dtype":  # Unlike `output_dtype`, these do not take 0 to mean the default.
+            if name in attributes and attributes[name] == 0:
+                raise InvalidAttributeError(f"the attribute {name!r} is 0 (UNDEFINED), but must be an element type")
         input_count = sum(map(bool, node.input[:])) + len(moved_values)
         fields = adapter.to_fields(op_class, attributes, NodeForm(opset, input_count, len(node.output)))
 
