@@ -103,7 +103,7 @@ def _report_error(error: Exception) -> bool:
 
     if isinstance(error, OpgraphError):
         advice = f"; to go on without that pass, add --skip {error.failed_pass}" if error.failed_pass else ""
-        warn(f"error: {error}{advice}")
+        warn(f"error: {error}{advice}", *getattr(error, "__notes__", ()))
         return True
     if isinstance(error, MemoryError):
         warn("error: out of memory")

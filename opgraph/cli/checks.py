@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from opgraph import analysis
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.output import warn
+from opgraph.cli.output import print_json, warn
 from opgraph.cli.renaming import apply_renames
 from opgraph.dims.conditions import all_of
 from opgraph.errors import EvaluationError, InputTypeError, ShapeError, UsageError
@@ -27,6 +27,7 @@ from opgraph.formats.side_files import is_same_file, side_files_of
 from opgraph.graph import Graph
 
 if TYPE_CHECKING:
+    from opgraph.cli.baked_sizes import BakedSizes
     from opgraph.comparison import Comparison, Difference, Trial
 
 # The names of the command functions' parameters that hold paths. `source` is missing from the inputs on purpose: a
@@ -89,6 +90,51 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
         if violations:
             raise ShapeError(violations[0].reason).add_location(violations[0].node).add_location(refusal)
         raise ShapeError("no input sizes meet all that its nodes require").add_location(refusal)
+
+
+def add_baked_sizes(error: ShapeError, loading: LoadOptions, arguments: Mapping[str, object]) -> None:
+    """Add to an error that `--input` or `--set` has caused the places in the model that hold the old sizes.
+
+    With `--json`, the error and the whole list are also printed. `arguments` is as for `refuse_to_overwrite_inputs`.
+    """
+    path = next(_paths_in(arguments, _MODEL_PARAMETERS), None)
+    if path is None or not (loading.inputs or loading.sets):
+        return
+    from opgraph.cli.baked_sizes import explain_shape_error  # Only a command that fails needs it.
+
+    baked = explain_shape_error(loading, path)
+    for line in baked.lines():
+        error.add_note(line)
+    if baked.holders and arguments.get("as_json"):
+        print_json({"error": str(error), "baked": baked.to_json()})
+
+
+def check_freed_sizes(graph: Graph, loading: LoadOptions, source: Path, makes_batch: bool = False) -> BakedSizes | None:
+    """Return the sizes that `--input` has made symbolic although they are baked in, or None if there are none.
+
+    With `makes_batch`, the command is about to free the batch size, so that is left out.
+    """
+    if not loading.inputs:
+        return None
+    from opgraph.cli.baked_sizes import find_freed_baked_sizes  # Without `--input`, no analysis is needed.
+
+    baked = find_freed_baked_sizes(graph, loading, source, makes_batch)
+    return baked if baked.limits else None
+
+
+def warn_of_baked_sizes(baked: BakedSizes | None, target: Path) -> None:
+    """Print what `check_freed_sizes` has found, once the model is written."""
+    if baked is not None:
+        warn(
+            f"warning: {target} declares sizes that it cannot take",
+            *(f"{limit}." for limit in baked.limits.values()),
+            *baked.lines(),
+        )
+
+
+def baked_json(baked: BakedSizes | None) -> dict[str, object]:
+    """Return the key that `--json` has for what `check_freed_sizes` has found, if that is anything."""
+    return {} if baked is None else {"baked": baked.to_json()}
 
 
 def save_model(graph: Graph, target: Path, opset: int | None, renames: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ number of results of a NonZero. That cannot be put into a model, so only a repor
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -31,7 +31,7 @@ from opgraph.graph.editing.assuming import assume_condition
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.cache import keep_size_names
 from opgraph.graph.node import parameter_op
-from opgraph.types import ElementType, PartialShape
+from opgraph.types import ElementType, PartialShape, TensorType
 from opgraph.types.value_types import inner_tensor_type
 
 _INPUT = typer.Option(
@@ -63,6 +63,8 @@ class LoadOptions:
     values: Annotated[list[str] | None, _VALUE] = None
     overhang: Annotated[bool, _OVERHANG] = False
     op_files: Annotated[list[Path] | None, _OPS] = None
+    # This is no option. Loading a model fills it in with the inputs' dims from before `--input` and `--set`.
+    shapes_in_file: dict[str, tuple[Dim, ...]] = attrs.field(init=False, factory=dict, eq=False)
 
     def as_words(self) -> list[str]:
         """Return these options as the words of a command line, for a command that a report suggests."""
@@ -141,6 +143,7 @@ class LoadOptions:
         assignments, conditions = self._parse_sets(graph)
         input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
         _assume(graph, input_sizes, conditions, keep_symbols=False)
+        self.warn_of_mixed_samples(graph, {})
         return graph, assignments
 
     def _keep_size_names(self, graph: Graph, path: Path, name_dims: bool) -> None:
@@ -155,10 +158,26 @@ class LoadOptions:
             is_changed = bool(self.inputs or self.sets or self.values) or not name_dims
             keep_size_names(graph, load_as_declared, is_changed)
 
+    def warn_of_mixed_samples(self, graph: Graph, sizes: Mapping[str, int]) -> None:
+        """Warn if the options give a batch size at which the model mixes samples. `sizes` is as in `LoadedModel`."""
+        batches = {}
+        for name, dims in declared_shapes(graph).items() if self.shapes_in_file else ():
+            old_dims = self.shapes_in_file.get(name)
+            if old_dims and len(dims) > 1:
+                first = dims[0].substitute(sizes)
+                if (first.value or 0) > 1 and first != old_dims[0]:
+                    batches[name] = old_dims[0]
+        if batches:
+            from opgraph.cli.mixed_samples import warn_of_mixed_samples  # Few calls get this far.
+
+            warn_of_mixed_samples(graph, batches, sizes)
+
     def _load_without_sets(self, path: Path, name_dims: bool) -> Graph:
         """Load a model, and apply every option but `--set`."""
         import_custom_ops(self.op_files)
         graph = load_path(path, overhang=self.overhang, in_place=True)
+        if self.inputs or self.sets:
+            self.shapes_in_file.update(declared_shapes(graph))
         if self.inputs:
             graph.reshape(read_input_shapes(graph, self.inputs))
         if self.values:
@@ -187,6 +206,12 @@ class LoadOptions:
                 raise UsageError(f"--set {text}: expected a size, bounds such as 1..8, or a formula of other symbols")
             assignments[name] = dims[0]
         return assignments, conditions
+
+
+def declared_shapes(graph: Graph) -> dict[str, tuple[Dim, ...]]:
+    """Return the dims that each input is declared with, by its name. Only tensors of known rank are included."""
+    types = {value.name: parameter_op(value).type for value in graph.inputs}
+    return {name: x.dims for name, x in types.items() if isinstance(x, TensorType) and x.known_dims is not None}
 
 
 def _is_condition(text: str, symbols: Collection[str]) -> bool:

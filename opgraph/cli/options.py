@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from opgraph.cli.checks import refuse_to_overwrite_inputs
+from opgraph.cli.checks import add_baked_sizes, refuse_to_overwrite_inputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.output import warn
-from opgraph.errors import FormatError, UsageError
+from opgraph.errors import FormatError, ShapeError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.types import Array
@@ -69,7 +69,8 @@ def with_load_options(command: Callable[..., None]) -> Callable[..., None]:
     """Wrap a command so that Typer sees the fields of `LoadOptions` in place of its parameter `loading`.
 
     The wrapper collects those options into a `LoadOptions` again. As it sees all the arguments, it is also the place
-    that refuses to run a command whose output would overwrite one of its inputs.
+    that refuses to run a command whose output would overwrite one of its inputs, and that adds to an error about the
+    user's sizes where the old ones are baked into the model.
     """
     load_parameters = inspect.signature(LoadOptions).parameters
 
@@ -77,7 +78,12 @@ def with_load_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**arguments: object) -> None:
         refuse_to_overwrite_inputs(arguments)
         load_arguments = {name: arguments.pop(name) for name in load_parameters}
-        command(loading=LoadOptions(**load_arguments), **arguments)  # type: ignore[arg-type]
+        loading = LoadOptions(**load_arguments)  # type: ignore[arg-type]
+        try:
+            command(loading=loading, **arguments)
+        except ShapeError as error:
+            add_baked_sizes(error, loading, arguments)
+            raise
 
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():

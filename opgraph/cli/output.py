@@ -80,9 +80,9 @@ def print_lines(*lines: object) -> None:
         print(printable(str(line)))
 
 
-def warn(text: object) -> None:
-    """Print a line on stderr, after the name of the program."""
-    print(f"opgraph: {printable(str(text))}", file=sys.stderr)
+def warn(text: object, *details: str) -> None:
+    """Print a line on stderr, after the name of the program, and any further lines indented below it."""
+    print(f"opgraph: {printable(str(text))}", *(f"  {printable(line)}" for line in details), sep="\n", file=sys.stderr)
 
 
 def print_json(data: object) -> None:

@@ -28,6 +28,11 @@ _DISTINCT_STEP_COUNT = 16  # After this many lengths the steps start again, so t
 _MAX_DISTINCT_TRIES = 64  # How many unused sizes are tried for a symbol that repeats another's size.
 
 
+def is_batch_name(name: str) -> bool:
+    """Return whether a symbol has one of the usual names for a number of samples, such as `N` or `batch_size`."""
+    return _BATCH_NAME.fullmatch(name) is not None
+
+
 class DefaultSizes:
     """The usual size of each symbol of a model, and valid sizes near those.
 
@@ -46,7 +51,7 @@ class DefaultSizes:
         stated: Mapping[str, int],
     ) -> None:
         inputs = [input_type for input_type in inputs if input_type.known_dims]
-        self._batch_symbols = set(filter(_BATCH_NAME.fullmatch, symbols))
+        self._batch_symbols = set(filter(is_batch_name, symbols))
         if not self._batch_symbols:
             first_dims = [input_type.dims[0] for input_type in inputs if input_type.rank > 1]
             self._batch_symbols = {name for dim in first_dims for name in dim.symbols}

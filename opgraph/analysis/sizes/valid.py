@@ -8,6 +8,7 @@ into a set of sizes for each symbol. The rules describe those sets, and suggeste
 A symbol's "plain" set leaves out the sizes that only happen to work, such as 733 in a model meant for multiples of 32.
 """
 
+import copy
 import numbers
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from opgraph.analysis.sizes.constraints import Constraint, Goal, SizeRule, Solve
 from opgraph.analysis.sizes.defaults import DefaultSizes
 from opgraph.analysis.sizes.doubts import DeferredCheck
 from opgraph.analysis.sizes.metadata import StatedSizes, stated_sizes
+from opgraph.analysis.sizes.mixing import Mixing, MixingFinder
 from opgraph.analysis.sizes.requirements import ModelRequirements, inference_rounds, with_named_dims
 from opgraph.analysis.sizes.unchecked import Unchecked
 from opgraph.analysis.sizes.where import read_goals
@@ -58,6 +60,8 @@ class ValidSizes:
     that is left out may take any value that works. They raise `UsageError` for a symbol that the model does not have,
     and for a size that is not an integer from 0 to 2**63 - 1.
 
+    Sizes at which the model runs only by mixing samples, through a Reshape to fixed sizes, are never suggested.
+
     If `valid_sizes` was given a condition, then every answer is about the sizes that also meet that.
 
     Attributes:
@@ -73,6 +77,7 @@ class ValidSizes:
         self._model = model = ModelRequirements(graph, rounds)
         self._symbols = model.symbols
         self._shapes = model.shapes
+        self._mixing: MixingFinder | None = MixingFinder(rounds[0])
         self._metadata = dict(graph.metadata)
         self._goals = [] if where is None else read_goals(original, graph, where)
         self.constraints: tuple[Constraint, ...] = (*model.constraints, *self._goals)
@@ -326,10 +331,29 @@ class ValidSizes:
 
     # Suggesting sizes.
 
+    def _mixing_at(self, sizes: Mapping[str, int]) -> Mixing | None:
+        """Return where the model mixes samples at valid sizes. If it takes only one batch size, that is its design."""
+        mixing = None if self._mixing is None else self._mixing.find(sizes)
+        return None if mixing is None or mixing.symbol in self.fixed else mixing
+
+    def _unmixed(
+        self, search: NearestSearch, found: dict[str, int] | None, given: Mapping[str, int]
+    ) -> dict[str, int] | None:
+        """Return the sizes that a search has found or, if they mix samples, others near the given ones that do not."""
+        mixing = None if found is None else self._mixing_at(found)
+        if mixing is None:
+            return found
+        for batch in dict.fromkeys([mixing.after[0], 1]):  # The model was most likely exported at one of these.
+            found = search.find({**given, mixing.symbol: batch}, fixed={mixing.symbol})
+            if found is not None and self._mixing_at(found) is None:
+                return found
+        return None
+
     def nearest(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int] | None:
         """Return sizes for the same symbols that break no rule and are near these, or None if none are found."""
         given = self._validate(sizes)
         valid = self._search.find(given, fixed=set(given)) or self._search.find(given, fixed=set())
+        valid = self._unmixed(self._search, valid, given)
         if valid is None or self._is_refuted(valid):
             return None
         return {name: valid[name] for name in given}
@@ -337,7 +361,7 @@ class ValidSizes:
     def recommended(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int] | None:
         """Return nearby sizes as `nearest` does, but prefer ones that meet the plain rules, such as multiples of 32."""
         given = self._validate(sizes)
-        valid = self._plain_search.find(given, fixed=set())
+        valid = self._unmixed(self._plain_search, self._plain_search.find(given, fixed=set()), given)
         if valid is None or self._is_refuted(valid):
             return self.nearest(given)
         return {name: valid[name] for name in given}
@@ -401,7 +425,12 @@ class ValidSizes:
         preferences = [branch_conditions, []] if branch_conditions else [[]]
         for preferred in preferences:
             for search in searches:
-                for sizes in self._defaults.candidates(search, batch, scale, distinct):
+                for candidate in self._defaults.candidates(search, batch, scale, distinct):
+                    if batch > 1 and self._mixing_at(candidate) is not None:
+                        return self.typical(batch=1, scale=scale, distinct=distinct, plain=plain)
+                    sizes = self._unmixed(search, candidate, candidate)
+                    if sizes is None:
+                        continue
                     if all(condition.evaluate(sizes) for condition in preferred) and not self._is_refuted(sizes):
                         return self._with_stated(sizes) if scale == 1 and not distinct else sizes
         return None
@@ -528,6 +557,40 @@ def plain_sets(valid: ValidSizes) -> dict[str, SizeSet]:
     return dict(valid._plain_search.sets)
 
 
+def size_search(valid: ValidSizes) -> NearestSearch:
+    """Return the search among all the sizes that the rules allow, including any that mix samples."""
+    return valid._search
+
+
+def mixing_at(valid: ValidSizes, sizes: Mapping[str, int]) -> Mixing | None:
+    """Return where the model mixes samples, if it runs at these sizes only by doing so. Some may be left out."""
+    if valid._mixing is None or not valid._mixing.has_suspects:
+        return None
+    given = valid._validate(sizes)
+    complete = valid._search.find(given, fixed=set(given))
+    return None if complete is None else valid._mixing_at(complete)
+
+
+def including_mixed(valid: ValidSizes) -> ValidSizes:
+    """Return a copy that also suggests the sizes that mix samples. They are as good as any for testing a rewrite."""
+    if valid._mixing is None or not valid._mixing.has_suspects:
+        return valid
+    valid = copy.copy(valid)
+    valid._mixing = None
+    return valid
+
+
+def sizes_with_others_fixed(valid: ValidSizes, sizes: Mapping[str, int], name: str) -> SizeSet:
+    """Return the sizes that one symbol may have while all the others have the given ones."""
+    others = {valid._symbols[other]: as_dim(size) for other, size in sizes.items() if other != name}
+    constraints = [
+        attrs.evolve(constraint, condition=substitute(constraint.condition, others))
+        for constraint in valid._input_constraints
+        if name in constraint.condition.symbols
+    ]
+    return SolvedConstraints([valid._symbols[name]], constraints, nonempty=True).sets[valid._symbols[name]]
+
+
 def joint_conditions(valid: ValidSizes) -> list[Condition]:
     """Return the conditions that no one symbol's set captures."""
     return list(valid._reported.remaining_conditions)
@@ -567,9 +630,14 @@ def neighbours_of_each(
     conditions = [*(constraint.condition for constraint in valid._input_constraints), *joint_conditions(valid)]
     search = NearestSearch(valid._symbols, plain_sets(valid) if plain else accepted_sets(valid), conditions)
     limits = NearbyLimits(valid._assumed_conditions, valid._shapes, given)
+
+    def is_usable(name: str, size: int) -> bool:
+        may_mix = valid._mixing is not None and valid._mixing.has_suspects
+        return not limits.are_exceeded_at(name, size) and not (may_mix and mixing_at(valid, {**given, name: size}))
+
     neighbours = {}
     for name, nearest in search.neighbors(given, names).items():
-        below, above = (None if size is None or limits.are_exceeded_at(name, size) else size for size in nearest)
+        below, above = (size if size is not None and is_usable(name, size) else None for size in nearest)
         neighbours[name] = below, above
     return neighbours
 

@@ -8,7 +8,16 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.checks import distinct_sizes, labels_stated_by_user, require_runnable, require_same, save_model
+from opgraph.cli.checks import (
+    baked_json,
+    check_freed_sizes,
+    distinct_sizes,
+    labels_stated_by_user,
+    require_runnable,
+    require_same,
+    save_model,
+    warn_of_baked_sizes,
+)
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Renames, Runtime, Source, Target, Tolerance
 from opgraph.cli.output import interface_json, print_json, print_lines
@@ -61,6 +70,7 @@ def batch(
     with naming_file_in_errors(source):
         batched = make_batched(original.clone(), batch_size, axes=requested_axes, shared=shared or ())
         require_runnable(batched, loading)
+        baked = check_freed_sizes(original, loading, source, makes_batch=True)
         if check:
             batch_axes = find_batch_axes(original, requested_axes, shared or ())
             axis_by_name = batch_axes.outputs | batch_axes.inputs
@@ -71,9 +81,10 @@ def batch(
             require_same(comparison, "in a batch", remedy="leave out --check to write it unchecked")
             trials = comparison.trials
     save_model(batched, target, opset, new_names)
+    warn_of_baked_sizes(baked, target)
 
     if as_json:
-        print_json({**interface_json(batched), "checked": distinct_sizes(trials)})
+        print_json({**interface_json(batched), "checked": distinct_sizes(trials), **baked_json(baked)})
         return
     print_interface(batched)
     if trials:
@@ -117,7 +128,9 @@ def pad(
     with naming_file_in_errors(source):
         report = accept_any_size(graph, mode=mode)
         require_runnable(graph, loading)
+        baked = check_freed_sizes(graph, loading, source)
     save_model(graph, target, opset, new_names)
+    warn_of_baked_sizes(baked, target)
     if as_json:
         print_json(
             {
@@ -128,6 +141,7 @@ def pad(
                 "limits": report.limits,
                 "changed": report.changed,
                 "assumed": report.assumed,
+                **baked_json(baked),
             }
         )
     else:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.checks import require_runnable, save_model
+from opgraph.cli.checks import baked_json, check_freed_sizes, require_runnable, save_model, warn_of_baked_sizes
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Renames, Source, Target
 from opgraph.cli.output import interface_json, print_json
@@ -49,9 +49,11 @@ def cut(
             part = _extract_part(graph, starts or [], ends or [])
         new_names = read_renames(part, renames)
         require_runnable(part, loading)
+        baked = check_freed_sizes(part, loading, source)
     save_model(part, target, opset, new_names)
+    warn_of_baked_sizes(baked, target)
     if as_json:
-        print_json(interface_json(part))
+        print_json({**interface_json(part), **baked_json(baked)})
     else:
         print_interface(part)
 

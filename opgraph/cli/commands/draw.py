@@ -41,6 +41,7 @@ def draw(
     Example: opgraph draw unet.onnx unet.svg --set H=600
     """
     graph, sizes = loading.load_symbolic(model)
+    loading.warn_of_mixed_samples(graph, sizes)
     failing_node = None
     try:
         violations = valid_sizes(graph).violations(sizes) if sizes else []

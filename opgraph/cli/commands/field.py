@@ -55,6 +55,7 @@ def field(
     if draw is not None and draw.suffix.lower() != ".svg":
         raise UsageError(f"{draw}: the name must end in .svg")
     graph, sizes = loading.load_symbolic(model)
+    loading.warn_of_mixed_samples(graph, sizes)
     with naming_file_in_errors(model):
         # A size that depends on the data cannot be put into the model, and the error for that says what to do.
         sizes = {name: sizes[name] for name in graph.symbols if name in sizes}

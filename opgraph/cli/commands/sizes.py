@@ -19,9 +19,11 @@ from opgraph.analysis.sizes.reasons import reason_clause
 from opgraph.analysis.sizes.valid import (
     assumptions_beyond_rewrites,
     condition_under_rule,
+    mixing_at,
     neighbours_of_each,
     unchecked,
 )
+from opgraph.cli.baked_sizes import BakedSizes, find_baked_sizes
 from opgraph.cli.data_sizes import DataSizeReport
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.metadata import origin_of_sizes
@@ -67,22 +69,33 @@ def sizes(
     with naming_file_in_errors(model):
         valid = analysis.valid_sizes(graph, where)
     verdict = _judge_sizes(valid, requested_sizes) if requested_sizes else None
+    mixing = mixing_at(valid, requested_sizes) if verdict is not None and verdict.accepts is not False else None
+    is_plain_yes = verdict is not None and verdict.accepts is not False and mixing is None
+    baked = BakedSizes() if is_plain_yes or where else find_baked_sizes(graph, valid, loading, model, requested_sizes)
+    if verdict is None:
+        loading.warn_of_mixed_samples(graph, {})  # `--input` may have given a batch size.
     from_data = DataSizeReport(graph, requested_sizes)
     has_no_solution = bool(where) and valid.is_empty
     if as_json:
-        report = _rules_json(valid) | {"data_sizes": from_data.to_json()}
+        report = _rules_json(valid, baked.examples(valid)) | {
+            "data_sizes": from_data.to_json(),
+            "baked": baked.to_json(),
+        }
         if verdict is not None:
-            report |= _verdict_json(valid, verdict)
+            report |= _verdict_json(valid, verdict) | {"mixes_samples": mixing and node_json(mixing.node)}
         print_json(report)
     else:
         if verdict is None and has_no_solution:
             _print_no_solution(valid)
         elif verdict is None:
-            _print_rules(valid, graph)
+            _print_rules(valid, graph, baked.examples(valid))
+        elif mixing is not None:
+            print_lines(f"{format_sizes(requested_sizes)}: the model runs, but mixes samples", f"  {mixing}")
         else:
             _print_verdict(valid, verdict)
         if not has_no_solution and (verdict is None or verdict.accepts is None):
             _print_unchecked(valid, verdict, ["opgraph", "sizes", str(model), *loading.as_words()])
+        print_lines(*baked.lines())
         for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
             print_lines(f"The axis name {label!r} looks like a formula, but no node needs that, so it is only a name.")
         if verdict is None and not has_no_solution:
@@ -94,7 +107,7 @@ def sizes(
 # The rules for all sizes.
 
 
-def _print_rules(valid: ValidSizes, graph: Graph) -> None:
+def _print_rules(valid: ValidSizes, graph: Graph, examples: list[dict[str, int]]) -> None:
     """Print the model's rules, those that hold in one branch of an If only, the caveats and some examples."""
     for rule in valid.rules:
         _print_rule(valid, rule, indent="")
@@ -115,7 +128,6 @@ def _print_rules(valid: ValidSizes, graph: Graph) -> None:
     if valid.assumes_nonempty:
         print_lines("These rules are for sizes of at least 1.")
     _print_limits(valid)
-    examples = _nonempty_examples(valid)
     if examples:
         print_lines("Examples:", *(f"  {format_sizes(example)}" for example in examples))
         print_lines(*origin_of_sizes(valid, examples[0]))
@@ -175,12 +187,7 @@ def _all_nonzero(condition: Condition, names: Collection[str]) -> Condition:
     return all_of(at_least(from_atom(symbol), 1) for symbol in symbols)
 
 
-def _nonempty_examples(valid: ValidSizes) -> list[dict[str, int]]:
-    """Return some valid sizes. A model without symbols has nothing to show."""
-    return [example for example in valid.examples() if example]
-
-
-def _rules_json(valid: ValidSizes) -> dict[str, object]:
+def _rules_json(valid: ValidSizes, examples: list[dict[str, int]]) -> dict[str, object]:
     branches = []
     for branch in valid.branches:
         rules = [_rule_json(rule) for rule in branch.rules]
@@ -192,7 +199,7 @@ def _rules_json(valid: ValidSizes) -> dict[str, object]:
         "branches": branches,
         "assumes_nonempty": valid.assumes_nonempty,
         "unknowns": valid.unknowns,
-        "examples": _nonempty_examples(valid),
+        "examples": examples,
         "doubtful_labels": valid.doubtful_labels,
         "assumptions": [_assumption_json(assumption) for assumption in valid.assumptions],
     }

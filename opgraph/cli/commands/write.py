@@ -20,12 +20,15 @@ from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.op_counts import count_ops
 from opgraph.cli.checks import (
     advice_if_inconclusive,
+    baked_json,
+    check_freed_sizes,
     difference_json,
     distinct_sizes,
     labels_stated_by_user,
     require_runnable,
     require_same,
     save_model,
+    warn_of_baked_sizes,
 )
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import (
@@ -73,9 +76,11 @@ def infer(
     new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
+        baked = check_freed_sizes(graph, loading, source)
         passes.InferShapes().run(graph)
     warn_of_unknown_ops(graph)
     save_model(graph, target, opset, new_names)
+    warn_of_baked_sizes(baked, target)
 
 
 def fold(
@@ -108,8 +113,10 @@ def fold(
     )
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
+        baked = check_freed_sizes(graph, loading, source)
         graph = _optimize_and_convert(graph, run_passes, opset)
-    _save_and_report(graph, ops_before, source, target, opset, new_names, as_json)
+    _save_and_report(graph, ops_before, source, target, opset, new_names, as_json, **baked_json(baked))
+    warn_of_baked_sizes(baked, target)
 
 
 def _list_passes(requested: bool) -> None:
@@ -166,6 +173,7 @@ def simplify(
     comparison = None
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
+        baked = check_freed_sizes(graph, loading, source)
         graph = _optimize_and_convert(graph, run_passes, opset)
         if keep_shapes:
             passes.infer_shapes(graph)
@@ -181,11 +189,11 @@ def simplify(
 
     checked_sizes = [] if comparison is None else distinct_sizes(comparison.trials)
     largest_error = None if comparison is None else difference_json(comparison.largest)
-    _save_and_report(
-        graph, ops_before, source, target, opset, new_names, as_json, checked=checked_sizes, largest=largest_error
-    )
+    extra_json = {"checked": checked_sizes, "largest": largest_error, **baked_json(baked)}
+    _save_and_report(graph, ops_before, source, target, opset, new_names, as_json, **extra_json)
     if comparison is not None and comparison.trials and not as_json:
         _print_passed_check(comparison, has_user_inputs=user_inputs is not None)
+    warn_of_baked_sizes(baked, target)
 
 
 def convert(
@@ -204,7 +212,9 @@ def convert(
     new_names = read_renames(graph, renames)
     with naming_file_in_errors(source):
         require_runnable(graph, loading)
+        baked = check_freed_sizes(graph, loading, source)
     save_model(graph, target, opset, new_names)
+    warn_of_baked_sizes(baked, target)
 
 
 def _optimize_and_convert(graph: Graph, run_passes: Callable[[Graph], object], opset: int | None) -> Graph:

@@ -16,6 +16,7 @@ import numpy as np
 
 from opgraph.analysis import Cost
 from opgraph.analysis.sizes.requirements import with_named_dims
+from opgraph.analysis.sizes.valid import including_mixed
 from opgraph.comparison.inputs.distributions import Distribution, find_thresholds
 from opgraph.comparison.inputs.flags import find_flags, flag_combinations
 from opgraph.comparison.inputs.generator import InputGenerator
@@ -177,7 +178,9 @@ def _shrink_until_affordable(cost: Cost, target: _SizeTarget, distinct: bool) ->
     too_costly = []
     for step in range(_MAX_SHRINK_STEPS):
         scale = target.scale * _SHRINK_FACTOR**step
-        sizes = cost.valid_sizes.typical(batch=target.batch, scale=scale, distinct=distinct, plain=target.plain)
+        sizes = including_mixed(cost.valid_sizes).typical(
+            batch=target.batch, scale=scale, distinct=distinct, plain=target.plain
+        )
         if sizes is None:
             break
         if _load(cost, sizes) <= 1:
@@ -199,8 +202,8 @@ def _further_sizes(graph: Graph, cost: Cost, typical: Sequence[Sizes], goals: Se
     # The searches start from the first of these, which is the cheapest that has no empty axis.
     planned = sorted(typical, key=lambda sizes: (0 in sizes.values(), _load(cost, sizes)))
     divisors = (2, 3, 4) if _load(cost, planned[0]) <= _MAX_LOAD_FOR_ALL_REMAINDERS else (2,)
-    further = sizes_with_other_remainders(cost.valid_sizes, planned, divisors)
+    further = sizes_with_other_remainders(including_mixed(cost.valid_sizes), planned, divisors)
     all_goals = [*branch_goals(graph), *goals]
     thresholds = find_thresholds(graph)  # These are the constants that the model compares with or clips to.
-    further += sizes_for_goals(all_goals, cost.valid_sizes, [*planned, *further], thresholds)
+    further += sizes_for_goals(all_goals, including_mixed(cost.valid_sizes), [*planned, *further], thresholds)
     return [sizes for sizes in further if _load(cost, sizes) <= 1]
