@@ -230,7 +230,11 @@ def _report(
     advice = []
     if batches:
         words = ["opgraph", "batch", str(path), f"batched{path.suffix}"]
-        words += attrs.evolve(loading, inputs=None, sets=None).as_words()
+        # `batch` needs numbers for the sizes that are baked in, where the file has symbols.
+        shapes = loading.shapes_in_file or declared_shapes(graph)
+        in_file = {name for dims in shapes.values() for dim in dims for name in dim.symbols}
+        sets = [f"{name}={sizes[name]}" for name in names if name in in_file]
+        words += attrs.evolve(loading, inputs=None, sets=sets).as_words()
         advice.append(f"To make the model take any batch size, run: {shlex.join(words)}")
     inputs = [holder.tensor.name for holder in holders if holder.tensor and _kind(holder) == "input"]
     if inputs:

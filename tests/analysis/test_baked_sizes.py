@@ -131,6 +131,12 @@ def test_samples_that_are_treated_as_the_windows_of_one():
     assert mixing_at(valid, {"N": 2, "S": 2}) is not None and mixing_at(valid, {"N": 2, "S": 4}) is None
 
 
+def test_samples_that_become_the_rows_of_one_image():
+    constants = [ints("t", 1, -1), ints("u", 1, 4, 4), ints("order", 1, 2, 3, 0)]
+    body = "a = Reshape(x, t)  b = Reshape(a, u)  y = Gather<axis=1>(b, order)"
+    assert mixing_at(og.valid_sizes(og.load(model("N, S", constants, body))), {"N": 2, "S": 8}) is not None
+
+
 def test_a_neighbour_does_not_mix_samples():
     proto = model("N, 2, S", [ints("t", 1, 16)], "a = Reshape(x, t)  y = Softmax(a)")
     assert og.valid_sizes(og.load(proto)).neighbours({"N": 3, "S": 4}, "N") == (None, None)

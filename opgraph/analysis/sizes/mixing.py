@@ -67,7 +67,7 @@ class _Layout(NamedTuple):
     Attributes:
         stride: The number of consecutive elements that belong to one sample.
         misplaced_by: The reshape that has taken the batch out of its own axis, if any.
-        is_in_fixed_axis: Whether that reshape put it into axes of fixed size, rather than into the one of size -1.
+        is_in_fixed_axis: Whether it has been put into an axis of fixed size or into several, rather than into a -1.
     """
 
     stride: int
@@ -175,10 +175,10 @@ class MixingFinder:
                 return _Layout(layout.stride)
             # After one reshape to fixed sizes, the formulas no longer show that a tensor has the batch.
             is_suspect |= op.is_a(ops.Reshape) and step.output_types[0].static_shape is not None
-            if not is_suspect or layout.misplaced_by is not None:
-                return layout
-            is_in_fixed_axis = any(step.output_types[0].dims[axis].is_static for axis in axes)
-            is_misplaced = is_in_fixed_axis or len(axes) > 1 or here.after[0] == 1
+            is_in_fixed_axis = len(axes) > 1 or any(step.output_types[0].dims[axis].is_static for axis in axes)
+            if layout.misplaced_by is not None:
+                return layout._replace(is_in_fixed_axis=layout.is_in_fixed_axis or is_in_fixed_axis)
+            is_misplaced = is_suspect and (is_in_fixed_axis or here.after[0] == 1)
             return _Layout(layout.stride, here, is_in_fixed_axis) if is_misplaced else layout
 
         axes = _batch_axes(here.before, layout.stride, batch)
