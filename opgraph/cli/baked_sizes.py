@@ -19,12 +19,13 @@ from opgraph.analysis.sizes.holders import Holder
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, mixing_at, size_search, sizes_with_others_fixed
 from opgraph.cli.loading import LoadOptions, declared_shapes
-from opgraph.cli.output import node_json, pluralize
+from opgraph.cli.output import node_json
 from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph
 from opgraph.graph.leaves import Parameter
+from opgraph.wording import join_words, pluralize
 
 _MAX_SHOWN = 8  # The most places that are listed on the screen.
 _MAX_LISTED_VALUES = 3
@@ -71,9 +72,9 @@ class BakedSizes:
         in_turn = (at for turn in itertools.zip_longest(*by_kind.values()) for at in turn if at is not None)
         shown = sorted(itertools.islice(in_turn, _MAX_SHOWN))
         verb = "is" if len(names) == 1 else "are"
-        lines = [f"{_listing(names)} {verb} baked into the model in {pluralize(len(self.holders), 'place')}:"]
+        lines = [f"{join_words(names)} {verb} baked into the model in {pluralize(len(self.holders), 'place')}:"]
         for holder in (self.holders[position] for position in shown):
-            lines.append(f"  {_describe(holder)}" + (f" holds {_listing(holder.symbols)}" if len(names) > 1 else ""))
+            lines.append(f"  {_describe(holder)}" + (f" holds {join_words(holder.symbols)}" if len(names) > 1 else ""))
         hidden = Counter(_kind(holder) for position, holder in enumerate(self.holders) if position not in shown)
         if hidden:
             counts = ", ".join(f"{count} x {kind}" for kind, count in hidden.most_common())
@@ -203,7 +204,7 @@ def _sizes_at_fault(valid: ValidSizes, sizes: Mapping[str, int], asked: Mapping[
     asked = {name: size for name, size in asked.items() if name in sizes}
     names = {name for constraint in valid.violations(asked) for name in constraint.condition.symbols}
     if not names and mixing_at(valid, asked) is not None:
-        names = set(asked)
+        names = set(baked_symbols(valid, sizes, asked))
     # Of the symbols in `N*H*W == 196`, those that the user has left alone are not at fault.
     changed = {name: size for name, size in asked.items() if name in names and size != sizes[name]}
     return changed or {name: size for name, size in asked.items() if name in names}
@@ -238,10 +239,12 @@ def _report(
         advice.append(f"To make the model take any batch size, run: {shlex.join(words)}")
     inputs = [holder.tensor.name for holder in holders if holder.tensor and _kind(holder) == "input"]
     if inputs:
-        advice.append(f"Give {_listing([repr(name) for name in dict.fromkeys(inputs)])} a matching shape with --input.")
+        advice.append(
+            f"Give {join_words([repr(name) for name in dict.fromkeys(inputs)])} a matching shape with --input."
+        )
     if any(_kind(holder) != "input" and set(holder.symbols).intersection(others) for holder in holders):
         advice.append(
-            f"To change {_listing(others)}, export the model again with dynamic axes or at the size that you need, "
+            f"To change {join_words(others)}, export the model again with dynamic axes or at the size that you need, "
             "or edit each of these places."
         )
     command = shlex.join(["opgraph", "sizes", str(path), *loading.as_words(), "--json"])
@@ -272,7 +275,7 @@ def _limit(graph: Graph, valid: ValidSizes, sizes: Mapping[str, int], name: str)
             return f"{name} is tied to {size}, although some other values happen to run"
         text = f"from {values[0]} to {values[-1]}"
     else:
-        text = _listing([str(value) for value in values], "or")
+        text = join_words([str(value) for value in values], "or")
     is_tied = not allowed.equals(size_search(valid).sets[name]._replace(lower=allowed.lower))
     return f"{name} can only be {text}" + (" unless other sizes change to make up for it" if is_tied else "")
 
@@ -305,11 +308,7 @@ def _describe(holder: Holder) -> str:
     if holder.tensor is None or holder.type is None:
         return f"{holder.node}: its {'kernel size' if hasattr(holder.node.op, 'kernel') else 'attributes or inputs'}"
     if holder.axes:
-        axes = f"{'axis' if len(holder.axes) == 1 else 'axes'} {_listing([str(axis) for axis in holder.axes])}"
+        axes = f"{'axis' if len(holder.axes) == 1 else 'axes'} {join_words([str(axis) for axis in holder.axes])}"
         return f"{holder.node}: the {_kind(holder)} {holder.tensor.name!r} of shape {holder.type.shape} ({axes})"
     values = ", ".join("?" if value is None else str(value) for value in _values(holder) or [None])
     return f"{holder.node}: the {_role(holder)} [{values}]"
-
-
-def _listing(items: Sequence[str], conjunction: str = "and") -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
