@@ -77,6 +77,23 @@ CASES = {
                       else_branch = q () => (b) { b = Reshape(x, t) }>""",
         {"y table": "S", "b t": "S"},
     ),
+    "a mask that is cut by a margin": (
+        "H, W", {"H": 2, "W": 3},
+        [zeros("rows", 2, 1), zeros("columns", 6), ints("lo", 0), ints("hi", -3), ints("axis", 1), ints("t", 6)],
+        """grid = Add(rows, columns)  cut = Slice(grid, lo, hi, axis)  c = Relu(cut)  a = Reshape(c, t)  d = Neg(a)
+           b = Reshape(x, t)  y = Add(b, d)""",
+        {"grid rows": "H", "grid columns": "W", "a t": "HW", "b t": "HW"},
+    ),
+    "weights that are flattened as the input is": (
+        "H, W", {"H": 2, "W": 3}, [zeros("rows", 2, 1), zeros("columns", 3), ints("t", -1)],
+        "grid = Add(rows, columns)  a = Reshape(grid, t)  b = Reshape(x, t)  y = MatMul(b, a)",
+        {"grid rows": "H", "grid columns": "W"},
+    ),
+    "an axis that an Expand adds": (
+        "1, H, W, 1", {"H": 2, "W": 3}, [zeros("table", 1, 2, 3, 1), zeros("one", 1)],
+        "s = Shape(table)  mask = Expand(one, s)  y = Concat<axis=3>(x, mask)",
+        {"s table": "HW"},
+    ),
     "nothing": ("N, S", {"N": 1, "S": 4}, [ints("t", 0, -1, 2)], "y = Reshape(x, t)", {}),
 }  # fmt: skip
 
@@ -86,6 +103,12 @@ def test_exactly_the_places_that_hold_a_size_are_listed(case):
     shape, sizes, constants, body, expected = CASES[case]
     holders = find_holders(og.load(model(shape, constants, body)), sizes, {name: 2 * n for name, n in sizes.items()})
     assert {f"{x.node.outputs[0].name} {x.tensor.name}": "".join(x.symbols) for x in holders} == expected
+
+
+def test_only_the_axis_that_holds_the_size_is_listed():
+    shape, sizes, constants, body, _ = CASES["an axis that an Expand adds"]
+    (holder,) = find_holders(og.load(model(shape, constants, body)), sizes, {"W": 6})
+    assert holder.axes == (2,)
 
 
 def test_a_place_inside_a_function():

@@ -406,9 +406,13 @@ class _Walk:
                     linked.append(_Need(self, node, link.input, link.axis, sizes[leader], factor))
 
         # Any other axis that had the size of one that has grown is tried, such as the rows of a Gemm's weights.
-        grown = dict(change for value in node.inputs for change in self._changes(value).values())
+        grown = {
+            old: (new, self._factor(value, axis))
+            for value in filter(None, node.inputs)
+            for axis, (old, new) in self._changes(value).items()
+        }
         others = [
-            _Need(self, node, index, axis, grown[size])
+            _Need(self, node, index, axis, *grown[size])
             for index, value in enumerate(node.inputs)
             for axis, size in enumerate(_sizes(self._new(value)))
             if size in grown and size is not None and axis not in self._changes(value)
@@ -506,7 +510,7 @@ class _Walk:
             updates = _sizes(self._old(node.inputs[2]))
             if len(updates) == len(_sizes(self._old(value))) and old / 2 < (length := updates[axis] or 0) <= old:
                 yield from (_Need(self, node, index, axis, length + size - old) for index in (1, 2))
-        else:
+        elif not (op.is_a(ops.Expand) and entry is not None):  # An axis that an Expand adds comes from its shape alone.
             yield from self._needs_without_links(node, value, axis, size)
 
     def _needs_of_view(self, node: Node, axis: int, size: int, part: Factor | None = None) -> Iterator[_Need]:
@@ -539,7 +543,9 @@ class _Walk:
         elif start and isinstance(start[0], int) and start[0] == -old and node.inputs[ends - 1] not in self._types:
             yield from self._blame_entry(node, ends - 1, position, size)
         elif axis not in self._changes(data):
-            yield _Need(self, node, 0, axis, length * size // max(old, 1))
+            # A Slice such as `x[:-8]` leaves out as many positions at any size.
+            has_margin = is_fixed and set(_elements(self._old(node.input(ends + 2)))) <= {1}
+            yield _Need(self, node, 0, axis, length + size - old if has_margin else length * size // max(old, 1))
 
     def _needs_without_links(self, node: Node, value: Value, axis: int, size: int) -> Iterator[_Need]:
         """Find by trial the axis of an input that gives an output its size, or else blame the node's small inputs."""
