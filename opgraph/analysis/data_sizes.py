@@ -271,6 +271,12 @@ def resolve_data_sizes(graph: Graph, assignments: Mapping[str, Dim | int]) -> di
                 raise UsageError(f"{problem} that size equals {other}, which is set to {resolved[other]}")
         elif item.formula != number:
             raise UsageError(f"{problem} that size is {item.formula}, so leave it out")
+    for item in occurrences(inference) if resolved else ():
+        if item.symbol is not None and item.symbol.name in resolved:
+            name, lower, upper = item.symbol.name, item.symbol.lower, item.symbol.upper
+            if not lower <= resolved[name] <= upper:
+                limit = f"at least {lower}" if resolved[name] < lower else f"at most {upper}"
+                raise UsageError(f"--set {name}={resolved[name]}: with these inputs that size is {limit}")
     return resolved
 
 

@@ -16,7 +16,8 @@ class Namer:
 
     Args:
         taken: Names to skip.
-        preferred: Maps a generated name to the name to return in its place.
+        preferred: Maps a generated name to the name to return in its place. The numbering stays as it is without this,
+            and a generated name that is preferred for another gives way to one that the mapping has freed.
         mark: Text to put before each number, which keeps the names of two generators apart.
 
     Example:
@@ -26,9 +27,15 @@ class Namer:
     """
 
     def __init__(self, taken: Iterable[str] = (), preferred: Mapping[str, str] | None = None, mark: str = "") -> None:
-        self._preferred = preferred or {}
+        self._preferred = dict(preferred or {})
+        replaced = {new: old for old, new in self._preferred.items()}
+        for name in replaced.keys() - self._preferred.keys():
+            freed = replaced[name]
+            while freed in replaced:
+                freed = replaced[freed]
+            self._preferred[name] = freed
         self._mark = mark
-        self._taken = {*taken, *self._preferred.values()}
+        self._taken = set(taken)
         self._last_numbers: dict[str, int] = {}
 
     def name(self, stem: str) -> str:

@@ -137,6 +137,27 @@ def test_infer_writes_the_name_that_reports_show(report):
 
 
 @pytest.mark.parametrize(
+    "p, q, expected",
+    [
+        ("nonzero_0", "nonzero_1", ["nonzero_0", "nonzero_1"]),
+        ("nonzero_1", "nonzero_0", ["nonzero_1", "nonzero_0"]),
+        ("nonzero_1", "nonzero_2", ["nonzero_1", "nonzero_2"]),
+        ("nonzero_1", "?", ["nonzero_1", "nonzero_0"]),
+        ("?", "nonzero_0", ["nonzero_1", "nonzero_0"]),
+    ],
+)
+def test_the_names_in_a_file_stay_even_if_they_look_like_generated_ones(report, p, q, expected):
+    text = TWO_MASKS.replace("[?, ?] p", f"[1, {p}] p").replace("[?, ?] q", f"[1, {q}] q")
+    for options in [], ["--set=N=5"]:
+        assert column(report(text, "shapes", *options, "--json"), "node") == dict(zip(expected, "pq"))
+
+
+def test_a_number_that_a_size_cannot_have_is_refused(report):
+    assert "--set makes it 4" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=4")
+    assert "that size is at most 4" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=5", status=2)
+
+
+@pytest.mark.parametrize(
     "text, option, expected",
     [
         (TWO_MASKS, "--value=a=[1,0]", {"nonzero_1": "q"}),
