@@ -208,7 +208,7 @@ def load_and_measure(
         return graph, DataSizeReport(graph, given)
     from opgraph.analysis.data_sizes import resolve_data_sizes  # Most reports do not get this far.
 
-    feed = read_inputs(graph, files)
+    feed = loading.without_constants(read_inputs(graph, files))
     with naming_file_in_errors(path):
         _fix_input_sizes(graph, feed, loading)
         graph.infer()

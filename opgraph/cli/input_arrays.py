@@ -41,7 +41,7 @@ def _read_option(graph: Graph, text: str) -> dict[str, Array]:
         is_one_array = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
     if name is None:
         if not is_one_array:
-            return read_arrays(path) or {}
+            return read_arrays(path)
         required = [value.name for value in graph.required_inputs]
         if len(required) != 1:
             raise UsageError(f"--inputs {text} needs a name, as NAME={text}; the inputs are {', '.join(required)}")

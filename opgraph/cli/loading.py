@@ -31,7 +31,7 @@ from opgraph.graph.editing.assuming import assume_condition
 from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
 from opgraph.graph.inference.cache import keep_size_names
 from opgraph.graph.node import parameter_op
-from opgraph.types import ElementType, PartialShape, TensorType
+from opgraph.types import Array, ElementType, PartialShape, TensorType
 from opgraph.types.value_types import inner_tensor_type
 
 _INPUT = typer.Option(
@@ -73,6 +73,11 @@ class LoadOptions:
             word for option, values in repeatable.items() for value in values or () for word in (option, str(value))
         ]
         return [*words, "--overhang"] if self.overhang else words
+
+    def without_constants(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """Return the arrays of `--inputs` without those for inputs that `--value` has turned into constants."""
+        texts = self.values or ()
+        return {name: x for name, x in arrays.items() if not any(text.startswith(f"{name}=") for text in texts)}
 
     def load_model(self, path: Path, name_dims: bool = False, keep_names: bool = False) -> Graph:
         """Load a model to write or run, with every option applied.

@@ -104,10 +104,8 @@ def split_commas(texts: list[str] | None) -> list[str]:
     return [item.strip() for text in texts or () for item in text.split(",")]
 
 
-def read_arrays(path: Path | None) -> dict[str, Array] | None:
-    """Return the arrays of an `.npz` file by name, or None if the option that names the file was left out."""
-    if path is None:
-        return None
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Return the arrays of an `.npz` file by name."""
     with naming_file_in_errors(path), path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

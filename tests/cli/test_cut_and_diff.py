@@ -104,3 +104,13 @@ def test_cut_reaches_into_a_branch(run):
     for options, expected in ("inner", -x), ("out --value c=true", np.exp(-x)), ("out --value c=false", abs(x)):
         run(f"cut if.onnx o.onnx --to {options}")
         assert_same(run_ort(onnx.load("o.onnx"), {"x": x}), [expected])
+
+
+def test_a_value_takes_the_place_of_an_array_of_its_name(run, chains):
+    np.savez("in.npz", x=np.zeros((1, 3), "f"), z=np.ones((1, 3), "f"))
+    options = "--inputs in.npz --value z=[[5,6,7]]"
+    run(f"run a.onnx --output out.npy {options}")
+    assert np.load("out.npy").tolist() == [[5, 6, 7]]
+    assert "[1, 3]" in run(f"shapes a.onnx {options}")
+    run(f"simplify a.onnx small.onnx --check {options}")
+    run(f"diff a.onnx small.onnx {options}")

@@ -153,6 +153,7 @@ INSTANCES = {
 CALLED_BY_OPGRAPH = re.compile(
     r"(Condition|Dim|Value|Context|Match|Attribute|OpSpec|Function|TypeInfo|AxisField|BodyCost|BranchRules|Constraint"
     r"|Explanation|NodeCost|SizeRule|Step|Summary|Comparison|Difference|Trial|PassReport|PassRun|Padding|Tile|Tiling)"
+    r"|FieldPart"
     r"|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
     r"|(Context|Match|Attribute|AttributeVisitor|Pass)\.\w+|main|Node\.attach_location"
     r"|Window\.(?!draw|output_sizes)\w+"

@@ -17,7 +17,7 @@ from opgraph.analysis.costs.peak import PeakCandidates
 from opgraph.analysis.costs.totals import Summary, Total, can_evaluate, summarize
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.analysis.sizes.valid import ValidSizes, accepted_sets
-from opgraph.arguments import check_kind
+from opgraph.arguments import check_int, check_kind
 from opgraph.dims import Dim
 from opgraph.dims.atoms import INF
 from opgraph.dims.expr import ZERO, IntegerLike
@@ -148,7 +148,7 @@ class Cost:
 
         The one that the multiply-accumulates depend on most comes first. Failing those, the bytes decide.
         """
-        sizes = by_name(sizes)
+        sizes = {name: check_int(size, name, 'cost.missing_sizes({"N": 1})') for name, size in by_name(sizes).items()}
         missing = {name: size for name, size in self._example_data_sizes.items() if name not in sizes}
         if len(missing) < 2:
             return missing

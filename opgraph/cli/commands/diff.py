@@ -40,7 +40,7 @@ def diff(
     for path, graph in (first, first_graph), (second, second_graph):
         with naming_file_in_errors(path):
             graph.infer()
-    user_inputs = read_arrays(arrays)
+    user_inputs = None if arrays is None else loading.without_constants(read_arrays(arrays))
     with naming_file_in_errors(first):
         labels = labels_stated_by_user(first_graph, loading)
         comparison = compare_models(first_graph, second_graph, user_inputs, runtime, tolerance, stated_labels=labels)

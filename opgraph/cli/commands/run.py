@@ -54,7 +54,7 @@ def run(
     if output is not None and _holds_other_data(output):
         raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
     graph = loading.load_model(model, name_dims=is_tiled)
-    feed = read_inputs(graph, arrays or ())
+    feed = loading.without_constants(read_inputs(graph, arrays or ()))
     with naming_file_in_errors(model):
         plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate) if is_tiled else None
     if output is not None and _is_npy(output):

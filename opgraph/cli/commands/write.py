@@ -159,7 +159,7 @@ def simplify(
     check_save_options(target, opset)
     graph = loading.load_model(source)
     new_names = read_renames(graph, renames)
-    user_inputs = read_arrays(arrays)
+    user_inputs = None if arrays is None else loading.without_constants(read_arrays(arrays))
     ops_before = count_ops(graph)
     original = graph.clone() if check else None
     run_passes = partial(
