@@ -14,7 +14,8 @@ The entry point is `opgraph.valid_sizes`.
 - `where`: reads the further condition that a caller may ask the sizes to meet.
 - `branches`: the further rules of subgraphs that run only for some data.
 - `baked`: tells which sizes are tied to one value by the model's constants.
-- `holders`: finds those constants, with `growth` for reshapes and `shape_sources` for sizes that are computed.
+- `holders`: finds those constants, with `forward_walk`, `blame` and `grown_types` for the search, `growth` for reshapes
+  and `shape_sources` for sizes that are computed.
 - `mixing`: finds out whether the model runs at some sizes only by mixing the samples of a batch.
 - `defaults`: guesses the sizes that people would use, for examples.
 - `metadata`: reads those sizes from the model's metadata, where an exporter has recorded them.
