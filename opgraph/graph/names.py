@@ -99,5 +99,5 @@ def name_of(node: "Node") -> str:
         return name.decode(errors="replace")
     if name is None:
         return ""
-    output = next((f" -> {value._name!r}" for value in node.outputs if value._name), "")
+    output = next((f" (output {value._name!r})" for value in node.outputs if value._name), "")
     raise wrong_kind_error(name, f"the name of the node {node.op.name}{output}", "text", "node.name = 'conv1'")

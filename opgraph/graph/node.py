@@ -540,7 +540,7 @@ class Node:
             return f"{self._op.name} {self.name!r}"
         for value in self.outputs:
             if value._name:
-                return f"{self._op.name} -> {value._name!r}"
+                return f"{self._op.name} (output {value._name!r})"
         return self._op.name
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ def test_a_batch_that_is_freed_in_vain(command, run):
 opgraph: warning: out.onnx declares sizes that it cannot take
   N can only be 1.
   N is baked into the model in 1 place:
-    Reshape -> 'rows': the target [1, 2, 16]
+    Reshape (output 'rows'): the target [1, 2, 16]
   To make the model take any batch size, run: opgraph batch in.onnx batched.onnx
 """)
 
@@ -58,8 +58,8 @@ def test_a_size_that_is_really_free_gets_no_warning(run):
 def test_an_error_lists_every_place(run):
     assert run("convert in.onnx out.onnx --input 1,2,4,5", status=1).splitlines()[1:4] == [
         "  x[3] is baked into the model in 2 places:",
-        "    Reshape -> 'rows': the target [1, 2, 16]",
-        "    Add -> 'sum': the constant 'table' of shape [16] (axis 0)",
+        "    Reshape (output 'rows'): the target [1, 2, 16]",
+        "    Add (output 'sum'): the constant 'table' of shape [16] (axis 0)",
     ]
 
 

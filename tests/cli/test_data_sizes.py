@@ -184,7 +184,7 @@ def test_a_size_that_has_gone_is_not_taken_for_another(report):
 def test_reports_say_what_a_size_is_and_how_to_get_a_figure(report, command):
     text = report(SPEECH, *command)
     assert (
-        "reducemax_0 is the largest element of 'lengths', from ReduceMax -> 'longest'. "
+        "reducemax_0 is the largest element of 'lengths', from ReduceMax (output 'longest'). "
         "It decides the shape of the output 'audio'."
     ) in text
     assert "--inputs IN.npz (sample inputs, from numpy.savez), or give numbers with --set." in text

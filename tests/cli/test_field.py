@@ -17,7 +17,7 @@ What each position of cells [1, 2, 240] reads of the inputs
   at H=24, W=32 (--set chooses other sizes)
 
 axis 0: reads only the same position on axis 0 of x
-axis 1: may read all of x, because of Conv -> 'coarse'
+axis 1: may read all of x, because of Conv (output 'coarse')
 axis 2: has no single field in x, because of Concat 'all'. It has 2 parts:
         positions 0 to 191, a flattened 12 x 16 map, from fine
           rows:    size 3, stride 2, offset -1, along axis 2 of x

@@ -19,7 +19,7 @@ def test_a_stale_declaration_is_listed_with_a_command_that_repairs_it(run):
     assert screen.splitlines()[2:5] == [
         "ONNX Runtime will not load this model (1 problem)",
         "  Element types that contradict their declarations:",
-        "    Cast -> 't': its output 't' is float32, but is declared as float16",
+        "    Cast (output 't'): its output 't' is float32, but is declared as float16",
     ]
     assert "\nCost\n" in screen
     words = shlex.split(re.search(r"opgraph (infer .*)", screen)[1])

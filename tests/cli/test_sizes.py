@@ -28,8 +28,8 @@ def save(text):
 def test_a_sliced_table_is_a_plain_limit_with_its_reason(run):
     save(POSITIONS)
     need = "needs L <= 4, as it depends on a slice of 'positions', a table of only 4 entries"
-    assert run("sizes m.onnx").splitlines()[:3] == ["L <= 4", f"    Add -> 'y' {need}", "N: any size"]
-    assert run("sizes m.onnx --set L=5", status=1).splitlines()[:2] == ["L=5: no", f"  Add -> 'y' {need}"]
+    assert run("sizes m.onnx").splitlines()[:3] == ["L <= 4", f"    Add (output 'y') {need}", "N: any size"]
+    assert run("sizes m.onnx --set L=5", status=1).splitlines()[:2] == ["L=5: no", f"  Add (output 'y') {need}"]
     assert run("sizes m.onnx --set L=5 --json", status=1)["failure"]["condition"] == "L <= 4"
 
 
@@ -81,7 +81,7 @@ def test_what_is_not_checked_is_grouped(run):
     assert run("sizes m.onnx --set N=3").splitlines() == [
         "N=3: no rule is broken",
         "opgraph could not check the following, which is no sign of a fault in the model:",
-        "  - whether indices or other integers that come from the data are in range, at Gather -> 'a' and 2 more",
+        "  - whether indices or other integers that come from the data are in range, at Gather (output 'a') and 2 more",
         "  To be sure, run the model on real inputs of the sizes that you need. --json lists each node.",
     ]
 
@@ -100,7 +100,7 @@ def test_a_verdict_names_the_branch_that_would_fail(run):
     assert "Here audio_2 is axis 2 of 'audio'." in run("sizes m.onnx")
     answer, reason = run("sizes m.onnx --set audio_2=5").splitlines()[:2]
     assert answer == "audio_2=5: not guaranteed"
-    assert reason.startswith("  when wide is true, MaxPool -> 'p' needs audio_2 >= 8, or else a window of 8")
+    assert reason.startswith("  when wide is true, MaxPool (output 'p') needs audio_2 >= 8, or else a window of 8")
 
 
 def test_nearest_sizes_meet_a_rule_that_has_an_exception_for_an_empty_batch(run):
@@ -116,7 +116,7 @@ def test_explain_tells_axes_of_the_same_size_apart(run):
         "  axis 0 = 1",
         "    input 'x': 1 (axis 0)",
         "  axis 1 = 1",
-        "    Unsqueeze -> 'wide': sets it to 1",
+        "    Unsqueeze (output 'wide'): sets it to 1",
         "  axis 2 = 1",
         "    input 'x': 1 (axis 1)",
     ]

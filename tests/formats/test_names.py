@@ -24,7 +24,7 @@ def damaged(graph):
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 def test_saving_names_the_node_whose_name_is_not_text(graph, name, suffix, tmp_path):
     graph.outputs[0].node.name = name
-    with pytest.raises(og.OpgraphError, match="the name of the node Relu -> 'y' must be text"):
+    with pytest.raises(og.OpgraphError, match=r"the name of the node Relu \(output 'y'\) must be text"):
         og.save(graph, tmp_path / f"model{suffix}")
 
 

@@ -204,8 +204,8 @@ def test_every_fault_is_listed_once():
     assert list(map(str, problems)) == [
         "2 nodes are named 'n'",
         "Add 'n': 'x' is float32, but 'h' is float16",
-        "Cast -> 'c': its output 'c' is int64, but is declared as int32",
-        "Foo -> 'y': Foo of the domain 'acme' is not an op of ONNX or ONNX Runtime",
+        "Cast (output 'c'): its output 'c' is int64, but is declared as int32",
+        "Foo (output 'y'): Foo of the domain 'acme' is not an op of ONNX or ONNX Runtime",
     ]
 
 

@@ -15,7 +15,7 @@ from tests.support import assert_same, parse, run_ort
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("a = Neg(x)  y = Neg(missing)", "Neg -> 'y': 'missing' is needed"),
+        ("a = Neg(x)  y = Neg(missing)", r"Neg \(output 'y'\): 'missing' is needed"),
         ("y = Neg(x)  y = Neg(x)", "two tensors are named 'y'"),
         ("a = Neg(x)  b = Neg(y)  y = Neg(b)", "part of a cycle"),
     ],

@@ -518,7 +518,7 @@ def describe_node(node: NodeProto) -> str:
     if node.name:
         return f"{node.op_type} {node.name!r}"
     first_output = node.output[0] if node.output else ""
-    return f"{node.op_type} -> {first_output!r}"
+    return f"{node.op_type} (output {first_output!r})"
 
 
 def _name_anonymous_dims(infos: list[ValueInfoProto], input_types: list[ValueType]) -> list[ValueType]:
