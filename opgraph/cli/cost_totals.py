@@ -86,8 +86,12 @@ def format_totals(
     for label, figure, formula in rows:
         lines += _wrap_formula(f"{indent}{label + ':':<{_LABEL_WIDTH}}{figure:>{width}}   ", formula)
 
-    if sizes:
-        lines += wrap_text(f"Figures are at {format_sizes(sizes)}.", indent, max_lines=3)
+    # A name such as `past + 1` is quoted, as in the formulas, so that it is not taken for a sum.
+    all_sizes = {**loading.fixed_sizes, **sizes}
+    shown = {name if name.isidentifier() else repr(name): size for name, size in all_sizes.items()}
+    if shown:
+        hint = " --set chooses other sizes." if sizes.keys() - data_sizes.keys() else ""
+        lines += wrap_text(f"Figures are at {format_sizes(shown)}.{hint}", indent, max_lines=3)
     if any(formula.startswith("~") for _, _, formula in rows):
         lines.append(f"{indent}~ marks the leading terms of a formula; --json has all of it.")
     for note in *_missing_size_notes(cost, sizes), *_omitted_node_notes(cost, model, loading):
@@ -108,11 +112,10 @@ def _missing_size_notes(cost: Cost, sizes: Mapping[str, int]) -> list[str]:
     if not missing:
         return []
     name, example = next(iter(missing.items()))
-    what = "a size that the data decides" if len(missing) == 1 else "sizes that the data decides"
     option = f"--set {shlex.quote(f'{name}={example}')}"
     return [
-        f"Left out: what depends on {join_first(list(missing), _MAX_NAMED)}, {what}.",
-        f"  To count that, give the size that your data has, as in {option}",
+        f"Left out: what depends on {join_first(list(missing), _MAX_NAMED)}, known only at run time.",
+        f"  Such sizes come from a run on sample inputs (--inputs IN.npz), or from you, as in {option}",
     ]
 
 

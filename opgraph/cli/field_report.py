@@ -1,7 +1,8 @@
 """Words receptive fields for `opgraph field`: a sentence for each axis, and then what its terms mean."""
 
+import itertools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
 from opgraph.analysis.receptive_fields.data_sizes import branch_advice
@@ -19,17 +20,22 @@ _TILE_TERMS = [
 
 def report_lines(field: ReceptiveField) -> list[str]:
     """Return the lines that describe the field along every axis of a tensor."""
-    lines = [f"What each position of {field.tensor} {list(field.shape)} reads of the inputs"]
+    lines = [f"What each position of the tensor {field.tensor!r} {list(field.shape)} reads of the inputs"]
     if field.sizes:
         lines.append(f"  at {format_sizes(field.sizes)} (--set chooses other sizes)")
     lines.append("")
     if not field.shape:
         lines.append("It is a scalar, and so has no axis to describe.")
     is_sequence = len({x.axis for x in field.axes if is_spatial(x)}) == 1
-    for axis, length in enumerate(field.shape):
-        fields = [x for x in field.axes if x.axis == axis]
-        sentences = list(_axis_lines(fields, length, is_sequence))
-        lines += _labelled(f"axis {axis}:", sentences or ["does not depend on the elements of any input"])
+    narrowed = {x.input for x in field.axes if is_spatial(x) or x.parts}
+    sentences = [
+        list(_axis_lines([x for x in field.axes if x.axis == axis], length, is_sequence, narrowed))
+        for axis, length in enumerate(field.shape)
+    ]
+    for text, group in itertools.groupby(range(len(sentences)), key=sentences.__getitem__):
+        axes = list(map(str, group))
+        label = f"{'axis' if len(axes) == 1 else 'each of axes'} {', '.join(axes)}:"
+        lines += _labelled(label, text or ["does not depend on the elements of any input"])
 
     leaves = [leaf for x in field.axes for leaf in ([y for part in x.parts for y in part.axes] or [x])]
     windows = [x for x in leaves if is_spatial(x)]
@@ -53,8 +59,13 @@ def _labelled(label: str, lines: Sequence[str]) -> list[str]:
     return [f"{label} {lines[0]}", *(" " * (len(label) + 1) + line for line in lines[1:])]
 
 
-def _axis_lines(fields: Sequence[AxisField], length: int, is_sequence: bool = False) -> Iterator[str]:
-    """Yield the lines for one axis. Inputs that are read alike share a line. Only a sequence can be causal."""
+def _axis_lines(
+    fields: Sequence[AxisField], length: int, is_sequence: bool = False, narrowed: Collection[str] = ()
+) -> Iterator[str]:
+    """Yield the lines for one axis. Inputs that are read alike share a line.
+
+    Only a sequence can be causal. `narrowed` names the inputs of which some axis of the tensor reads only a window.
+    """
     same_position: dict[int | None, list[str]] = {}
     read_whole: dict[Node | None, list[str]] = {}
     for field in fields:
@@ -68,11 +79,16 @@ def _axis_lines(fields: Sequence[AxisField], length: int, is_sequence: bool = Fa
             same_position.setdefault(field.input_axis, []).append(field.input)
     for input_axis, names in same_position.items():
         yield f"reads only the same position on axis {input_axis} of {_list_names(names)}"
+
+    def whole(names: Sequence[str]) -> str:
+        limit = " that the other axes allow" if any(name in narrowed for name in names) else ""
+        return f"may read all of {_list_names(names)}{limit}"
+
     if length == 1 and read_whole:  # No node mixes the positions of such an axis, so none is named.
-        yield f"has one position, which may read all of {_list_names([x.input for x in fields if x.reads_all])}"
+        yield f"has one position, which {whole([x.input for x in fields if x.reads_all])}"
         return
     for cause, names in read_whole.items():
-        yield f"may read all of {_list_names(names)}, because of {cause}"
+        yield f"{whole(names)}, because of {cause}"
 
 
 def _window_lines(field: AxisField, is_sequence: bool) -> Iterator[str]:
@@ -121,8 +137,10 @@ def _advice(leaves: Sequence[AxisField], has_window: bool) -> Iterator[str]:
     causes = dict.fromkeys(x.cause for x in leaves if x.cause is not None)
     on_branches = [f"{advice}." for advice in map(branch_advice, causes) if advice is not None]
     yield from on_branches
+    if not has_window and not on_branches and any(x.reads_all for x in leaves):
+        yield '"May read all" is an upper bound: the node mixes that axis, or opgraph cannot follow it further.'
     if any(x.tensors and not x.parts for x in leaves):
-        yield "To ask about a tensor, put its name after the model's."
+        yield "To ask about a tensor: opgraph field MODEL TENSOR"
     elif not has_window and not on_branches and any(x.reads_all for x in leaves):
         yield "No sliding window was found along any axis. --layers shows whether earlier tensors have one."
 

@@ -65,6 +65,8 @@ class LoadOptions:
     op_files: Annotated[list[Path] | None, _OPS] = None
     # This is no option. Loading a model fills it in with the inputs' dims from before `--input` and `--set`.
     shapes_in_file: dict[str, tuple[Dim, ...]] = attrs.field(init=False, factory=dict, eq=False)
+    # Nor is this. It gets the numbers from `--set` that have taken the place of input symbols.
+    fixed_sizes: dict[str, int] = attrs.field(init=False, factory=dict, eq=False)
 
     def as_words(self) -> list[str]:
         """Return these options as the words of a command line, for a command that a report suggests."""
@@ -148,6 +150,7 @@ class LoadOptions:
         assignments, conditions = self._parse_sets(graph)
         input_sizes = {name: assignments.pop(name) for name in graph.symbols if name in assignments}
         _assume(graph, input_sizes, conditions, keep_symbols=False)
+        self.fixed_sizes.update({name: int(dim) for name, dim in input_sizes.items() if dim.is_static})
         self.warn_of_mixed_samples(graph, {})
         return graph, assignments
 

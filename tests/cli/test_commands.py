@@ -61,7 +61,7 @@ def test_sizes(run):
         ("sizes unet.onnx --set H=abc", "expected a size"),
         ("explain unet.onnx maks", "did you mean 'mask'"),
         ("simplify unet.onnx o.onnx --skip fold-constant", "did you mean 'fold-constants'"),
-        ("cost unet.onnx --fit 1GiB", "exactly one symbol"),
+        ("cost unet.onnx --fit 1GiB", "--fit varies one input size"),
         ("convert unet.onnx out.pb", "must end in"),
         ("shapes", "Missing argument"),
     ],

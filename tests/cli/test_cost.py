@@ -68,7 +68,26 @@ def test_a_total_without_some_nodes_says_at_least_and_what_to_do(run, command):
 def test_no_share_is_given_of_a_partial_total(run, options):
     save_model(UNKNOWN_SIZE)
     rows = [line for line in run(f"cost m.onnx {options}").splitlines() if re.match(r"\(?Conv|y ", line)]
-    assert rows and all("unknown" in row and "%" not in row for row in rows)
+    assert rows and all("%" not in row for row in rows)
+    assert any("unknown" in row or "at least" in row for row in rows)
+
+
+def test_every_size_that_was_set_is_named(run):
+    save_model(DATA_SIZE)
+    assert "Figures are at N=1. --set chooses" in run("cost m.onnx")
+    assert "Figures are at N=3.\n" in run("cost m.onnx --set N=3")
+
+
+def test_the_options_that_are_suggested_for_fit_work(run):
+    save_model("(float[N, 3, H, W] x) => (y) { y = Relu(x) }")
+    options = re.search("as in (.*)", run("cost m.onnx --fit 1MiB", status=2))[1]
+    assert "fits up to H=195" in run(f"cost m.onnx --fit 1MiB {options}")  # 2**20 // (2 * 4 * 3 * 224)
+
+
+def test_run_names_the_missing_inputs_and_how_to_give_them(run):
+    save_model("(float[2] x, float[2] z) => (y) { y = Add(x, z) }")
+    text = run("run m.onnx", status=1)
+    assert "'x' is missing" in text and "Also missing: 'z' float32[2]" in text and "--inputs in.npz" in text
 
 
 def test_a_size_from_the_data_is_left_out_until_it_is_given(run):

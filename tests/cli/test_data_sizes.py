@@ -153,7 +153,7 @@ def test_the_names_in_a_file_stay_even_if_they_look_like_generated_ones(report, 
 
 
 def test_a_number_that_a_size_cannot_have_is_refused(report):
-    assert "--set makes it 4" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=4")
+    assert "nonzero_0=4." in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=4")
     assert "that size is at most 4" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=5", status=2)
 
 

@@ -13,11 +13,11 @@ from opgraph.cli import main
 from tests.analysis.field_support import conv, detector, model_of
 
 DETECTOR_SCREEN = """\
-What each position of cells [1, 2, 240] reads of the inputs
+What each position of the tensor 'cells' [1, 2, 240] reads of the inputs
   at H=24, W=32 (--set chooses other sizes)
 
 axis 0: reads only the same position on axis 0 of x
-axis 1: may read all of x, because of Conv (output 'coarse')
+axis 1: may read all of x that the other axes allow, because of Conv (output 'coarse')
 axis 2: has no single field in x, because of Concat 'all'. It has 2 parts:
         positions 0 to 191, a flattened 12 x 16 map, from fine
           rows:    size 3, stride 2, offset -1, along axis 2 of x
@@ -87,10 +87,29 @@ def test_the_cut_that_is_suggested_for_a_data_dependent_length_works(field, caps
     selected = ops.Compress(axis=2)(conv(x, pads=[1, 1]), keep)
     model = og.to_onnx(og.Graph([x, keep], [conv(conv(selected), 5)]))
     message = field(model)
-    assert "axis 2: size 3," in field(model, re.search(r"such as ('.*?')", message)[1])
-    assert main(shlex.split(re.search("`opgraph (.*)`", message)[1].replace("MODEL", "m.onnx"))) == 0
-    assert main(["field", "part.onnx"]) == 0
+    earlier, cut, part = map(shlex.split, re.findall("^ +opgraph (.*)", message, re.MULTILINE))
+    assert main(earlier) == 0 and "axis 2: size 3," in capsys.readouterr().out
+    assert main(cut) == 0 and main(part) == 0
     assert "axis 2: size 7," in capsys.readouterr().out
+
+
+def test_the_sizes_that_are_suggested_for_a_plan_of_tiles_work(field):
+    model = model_of(conv, "H", "W")
+    options = re.search("whole input, as in (.*)", field(model, "--tile H=512"))[1]
+    assert "tiles of H=" in field(model, f"--tile H=512 {options}")
+
+
+def test_dynamic_quantisation_is_named_as_what_mixes_the_samples(field):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[N, 2] x) => (int32[N, 1] y) <uint8[2, 1] w = {1, 2}> {
+            q, scale, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, zero) }""")
+    assert "axis 0: may read all of x, because of DynamicQuantizeLinear" in field(model)
+
+
+def test_axes_that_are_read_alike_share_a_line(field):
+    x = og.parameter("x", "float32", [2, 3])
+    model = og.to_onnx(og.Graph([x], [ops.Add()(x, ops.ReduceMax(keepdims=0)(x))]))
+    assert "each of axes 0, 1: may read all of x, because of ReduceMax" in field(model)
 
 
 def test_only_an_axis_of_a_sequence_is_called_causal(field):

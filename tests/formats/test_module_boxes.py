@@ -104,5 +104,5 @@ def test_a_large_model_is_drawn_by_module_unless_told_otherwise(tmp_path, capsys
 
     edges, note = draw()
     assert edges == 5 and "301 nodes" in note and "--modules 1" in note and "--modules 0 draws every node" in note
-    assert draw("--modules", "0") == (302, "")
-    assert draw("--around", "t9", "--depth", "1") == (2, "")
+    assert draw("--modules", "0") == (302, f"Wrote {out}.\n")
+    assert draw("--around", "t9", "--depth", "1") == (2, f"Wrote {out}.\n")

@@ -12,6 +12,7 @@ from opgraph.analysis.axis_flow import AxisFlow, FlowStep
 from opgraph.errors import ShapeError
 from opgraph.graph import Node, Value
 from opgraph.graph.traversal import ancestors
+from opgraph.types import TensorType
 
 _CONVOLUTIONS = (ops.Conv, ops.ConvTranspose)
 
@@ -40,26 +41,36 @@ def unknown_shape_error(flow: AxisFlow, name: str) -> ShapeError:
     advice = branch_advice(origin.node)
     if advice is not None:
         return ShapeError(f"{message}. {advice}")
+    error = ShapeError(message)
     earlier = _last_known_tensor(flow, name, origin)
     if earlier is not None:
-        message += f". Ask about an earlier tensor, such as {earlier.name!r}"
+        error.add_note("Ask about an earlier tensor:")
+        error.add_note(f"  opgraph field MODEL {shlex.quote(earlier.name)}")
     if cut is not None:
-        command = f"opgraph cut MODEL part.onnx --from {shlex.quote(cut)} --to {shlex.quote(name)}"
-        message += f". For the field of the last layers, write them with `{command}` and ask about part.onnx"
-    return ShapeError(message)
+        error.add_note("For the field of the last layers, cut them out:")
+        error.add_note(f"  opgraph cut MODEL part.onnx --from {shlex.quote(cut)} --to {shlex.quote(name)}")
+        error.add_note("  opgraph field part.onnx")
+    return error
 
 
 def branch_advice(node: Node) -> str | None:
     """If a node is an If whose branch one input of the model chooses, return how to have the field follow a branch."""
+    option = branch_option(node)
+    return None if option is None else f"An input chooses the branch of an If. To look inside it, add {option}"
+
+
+def branch_option(node: Node) -> str | None:
+    """If a node is an If whose branch one input of the model chooses, return the option that fixes that input."""
     condition = node.inputs[0] if node.op.is_a(ops.If) else None
     if condition is None or node.graph is None:
         return None
     upstream = set(ancestors([condition.node]))
-    names = [value.name for value in node.graph.required_inputs if value.node in upstream]
-    if len(names) != 1:
+    inputs = [value for value in node.graph.required_inputs if value.node in upstream]
+    if len(inputs) != 1:
         return None
-    option = f"--value {shlex.quote(names[0])}=VALUE"
-    return f"The input {names[0]} chooses the branch of an If. To look inside it, add {option}"
+    (value,) = inputs
+    is_flag = isinstance(value.type, TensorType) and value.type.dtype.numpy.kind == "b"
+    return f"--value {shlex.quote(value.name)}={'true (or false)' if is_flag else 'VALUE'}"
 
 
 def _last_known_tensor(flow: AxisFlow, name: str, origin: FlowStep) -> Value | None:

@@ -363,12 +363,26 @@ def _reads_before_reshape(reads: AxisReads, input_shape: StaticShape, output_sha
     return None
 
 
+def _find_reduction(flow: AxisFlow, tensor: int) -> Node | None:
+    """Return the node that makes a tensor of one element from a larger one, directly or through other such tensors."""
+    for step in reversed(flow.steps):
+        sources = [x for x in step.inputs if x is not None and flow.holds_data[x]] if tensor in step.outputs else []
+        if sources:
+            if any(math.prod(flow.types[x].static_shape or [0]) != 1 for x in sources):
+                return step.node
+            tensor = sources[0]
+    return None
+
+
 def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -> Node:
     """Return the node to name when the followed axis does not continue into `source`, an input of the step.
 
     That is usually the step's own node. But if the step broadcasts the input, as the Mul of a squeeze-and-excitation
-    block does, it is more useful to name the node upstream that has pooled the axis away.
+    block does, it is more useful to name the node upstream that has pooled the axis away. Likewise for a single
+    number that is computed from a whole tensor, such as the scale of dynamic quantisation.
     """
+    if reads.size > 1 and flow.types[source].static_shape in ((), (1,)):
+        return _find_reduction(flow, source) or step.node
     if not any(link.broadcasts and step.inputs[link.input] == source for link in step.links):
         return step.node
     for earlier in reversed(flow.steps):  # Walk up the chain of first inputs.

@@ -6,6 +6,7 @@ that it gives to data-dependent sizes, such as a loop's trips, are passed around
 """
 
 import enum
+import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ from opgraph.analysis import Cost, NodeCost
 from opgraph.analysis.costs.amounts import parse_bytes
 from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.analysis.costs.module_tree import Figures, build_tree
+from opgraph.analysis.receptive_fields.data_sizes import branch_option
+from opgraph.analysis.sizes.defaults import is_batch_name
 from opgraph.cli.cost_totals import format_totals, number_or_formula, totals_json
 from opgraph.cli.data_sizes import load_and_measure
 from opgraph.cli.input_arrays import SampleInputs
@@ -27,14 +30,16 @@ from opgraph.cli.module_table import visible_modules
 from opgraph.cli.options import Json, Model, Runtime
 from opgraph.cli.output import format_bar, node_json, node_label, print_json, print_lines, print_table, wrap_text
 from opgraph.dims.keys import NamedSizes
+from opgraph.errors import UsageError
 from opgraph.formats.files import naming_file_in_errors
-from opgraph.graph import Node
+from opgraph.graph import Graph, Node
 from opgraph.graph.printer import shorten_name
 from opgraph.wording import format_count, format_sizes
 
 _DEFAULT_TABLE_LINES = 38
 _MAX_DATA_SIZES = 3
 _NAME_WIDTH = 52
+_SHARE_HEADERS = {"macs": "share", "parameters": "of parameters", "activation_bytes": "of bytes", "nodes": "of nodes"}
 
 
 class _Grouping(enum.StrEnum):
@@ -53,7 +58,7 @@ def cost(
     by: Annotated[
         _Grouping | None, typer.Option(help="How to group the nodes. By module, unless --top is given.")
     ] = None,
-    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show the N dearest nodes, or groups.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show the N costliest nodes, or groups.")] = None,
     show_all: Annotated[bool, typer.Option("--all", help="Show every node, with its exact formulas.")] = False,
     arrays: SampleInputs = None,
     runtime: Runtime = "opgraph",
@@ -70,6 +75,8 @@ def cost(
         # A `Cost` refuses the data-dependent sizes that do not occur in its totals.
         data_sizes = {name: size for name, size in from_data.numbers.items() if name in report.data_symbols}
         report.at(data_sizes)  # This refuses sizes at which the formulas do not hold.
+        if memory_limit is not None:
+            _require_one_free_size(graph, report)
         largest_fit = None if memory_limit is None else report.fit(memory_limit, data_sizes)
     if as_json:
         print_json(_cost_json(report, data_sizes) | {"fit": largest_fit, "data_sizes": from_data.to_json()})
@@ -81,7 +88,12 @@ def cost(
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
             proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""
             print_lines(f"With the weights, {fit} fits {answer}{proviso}")
-        print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES), "")
+        if show_all or arrays:
+            print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES))
+        else:  # Only the sizes that a figure lacks are described, and those that were given but enter no figure.
+            names = {*report.missing_sizes(sizes), *(from_data.numbers.keys() - data_sizes.keys())}
+            print_lines(*from_data.section(_MAX_DATA_SIZES, names))
+        print_lines("")
         if show_all and by is None and top is None:
             _print_every_node(report, data_sizes)
         else:
@@ -89,9 +101,25 @@ def cost(
             # Only --top without --by ranks single nodes, which is a grouping of None.
             grouping = _Grouping.MODULE if by is None and top is None else by
             _print_breakdown(report, sizes, grouping, max_lines=top or default_lines)
-        _print_footnotes(report)
+        _print_footnotes(report, show_all)
     if fit is not None and largest_fit is None:
         raise typer.Exit(1)
+
+
+def _require_one_free_size(graph: Graph, report: Cost) -> None:
+    """Raise a UsageError that says which options to add, unless `--fit` has exactly one input size to vary."""
+    names = graph.symbols
+    if not names:
+        raise UsageError("--fit varies one input size, but all are fixed. Leave one out of --set, or see --input")
+    if len(names) == 1:
+        return
+    typical = report.valid_sizes.typical() or {}
+    varied = next((name for name in names if not is_batch_name(name)), names[0])
+    options = [f"--set {shlex.quote(f'{name}={typical.get(name, 1)}')}" for name in names if name != varied]
+    raise UsageError(
+        f"--fit varies one input size, but {len(names)} are free. "
+        f"To find the largest {varied}, fix the rest, as in {' '.join(options)}"
+    )
 
 
 def _cost_json(report: Cost, data_sizes: Mapping[str, int]) -> dict[str, object]:
@@ -142,12 +170,18 @@ def _print_breakdown(report: Cost, sizes: Mapping[str, int], grouping: _Grouping
     sizes = NamedSizes(sizes)
     root = build_tree(report.nodes, sizes)
     total = root.figures
-    hint = "--top N, --by op and --all show more."
+    notes = []
     if grouping is _Grouping.MODULE:
         title = "module"
         rows = [("  " * depth + module.name, module.figures) for depth, module in visible_modules(root, max_lines)]
-        if any(body.when.evaluate(sizes) is None for row in walk_node_costs(report.nodes) for body in row.bodies):
-            hint = f"An If counts the dearer of its branches. {hint}"
+        costs = walk_node_costs(report.nodes)
+        undecided = [row.node for row in costs if any(body.when.evaluate(sizes) is None for body in row.bodies)]
+        if undecided:
+            option = branch_option(undecided[0])
+            notes.append(f"An If counts its costlier branch.{f' To choose one, add {option}' if option else ''}")
+        if any(figures.macs and not figures.parameters and name[-1] != ")" for name, figures in rows):
+            notes.append("A weight that is shared counts only where it is first used.")
+        notes.append("--top N, --by op and --all show more.")
     else:
         title = "op" if grouping is _Grouping.OP else "node"
         ranking = _rank_by_cost(report, sizes, by_op=grouping is _Grouping.OP)
@@ -155,8 +189,8 @@ def _print_breakdown(report: Cost, sizes: Mapping[str, int], grouping: _Grouping
         if any(row.bodies for row in report.nodes):
             # The model's total counts a loop's body once for each trip, so the shares would not add up to it.
             total = Figures.total(figures for _, figures in ranking)
-            hint = "Each branch and body counts once here."
-    _print_shares(title, rows, total, hint)
+            notes.append("Each branch and body counts once here.")
+    _print_shares(title, rows, total, notes)
 
 
 def _rank_by_cost(report: Cost, sizes: Mapping[str, int], by_op: bool) -> list[tuple[str, Figures]]:
@@ -170,54 +204,43 @@ def _rank_by_cost(report: Cost, sizes: Mapping[str, int], by_op: bool) -> list[t
         key = (None, op_name) if by_op else (row.node, f"{op_name} {node_label(row.node)}")
         groups[key].append(Figures.of_node(row, sizes))
     totals = [(name, Figures.total(parts)) for (_, name), parts in groups.items()]
-    # What is unknown comes first, since it may be the dearest.
+    # What is unknown comes first, since it may be the costliest.
     return sorted(totals, key=lambda entry: (entry[1].unknown_macs > 0, entry[1]), reverse=True)
 
 
-def _print_shares(title: str, rows: Sequence[tuple[str, Figures]], total: Figures, hint: str) -> None:
-    """Print a table of named figures with a bar for each one's share of `total`, and a footnote that ends in `hint`."""
+def _print_shares(title: str, rows: Sequence[tuple[str, Figures]], total: Figures, notes: Sequence[str]) -> None:
+    """Print a table of named figures, with each one's share of `total` if all of that is known, and then the notes."""
+    basis, whole = _share_basis(total)
     table = []
     for name, figures in rows:
-        _, share = _share(figures, total)
-        table.append(
-            [
-                shorten_name(name, _NAME_WIDTH),
-                figures.nodes,
-                format_count(figures.parameters),
-                figures.bytes_text(),
-                figures.macs_text(),
-                "unknown" if share is None else f"{share:.1%}",
-                format_bar(share or 0),
-            ]
-        )
-    number_headers = ["nodes", "parameters", "activations", "MACs", "share"]
-    print_table([title, *number_headers, ""], table, right_aligned=number_headers)
-    basis, whole = _share(total, total)
-    caveat = ", and are unknown while some of those are left out" if whole is None else ""
-    print_lines("", *wrap_text(f"Shares are of the {basis}{caveat}.", max_lines=2), hint)
+        row = [shorten_name(name, _NAME_WIDTH), figures.nodes, format_count(figures.parameters)]
+        row += [figures.bytes_text(), figures.macs_text()]
+        if whole:
+            share = getattr(figures, basis) / whole
+            row += [f"{share:.1%}", format_bar(share)]
+        table.append(row)
+    headers = ["nodes", "parameters", "activations", "MACs", *([_SHARE_HEADERS[basis], ""] if whole else [])]
+    print_table([title, *headers], table, right_aligned=headers[:5])
+    print_lines("", *notes)
 
 
-def _share(part: Figures, total: Figures) -> tuple[str, float | None]:
-    """Return the first figure that the model has any of, and a part's share of it, or None if that is unknown."""
+def _share_basis(total: Figures) -> tuple[str, int | None]:
+    """Return the name of the first figure that the model has any of, and its total, or None if that is partial."""
     if total.macs or total.unknown_macs:
-        basis, amount, whole = "multiply-accumulates (MACs)", part.macs, total.macs
-        is_unknown = part.unknown_macs or (total.unknown_macs and amount)
-    elif total.parameters:
-        basis, amount, whole, is_unknown = "parameters", part.parameters, total.parameters, 0
-    elif total.activation_bytes or total.unknown_bytes:
-        basis, amount, whole = "activations", part.activation_bytes, total.activation_bytes
-        is_unknown = part.unknown_bytes or (total.unknown_bytes and amount)
-    else:
-        basis, amount, whole, is_unknown = "nodes", part.nodes, total.nodes, 0
-    return basis, None if is_unknown else amount / (whole or 1)
+        return "macs", None if total.unknown_macs else total.macs
+    if total.parameters:
+        return "parameters", total.parameters
+    if total.activation_bytes or total.unknown_bytes:
+        return "activation_bytes", None if total.unknown_bytes else total.activation_bytes
+    return "nodes", total.nodes
 
 
-def _print_footnotes(report: Cost) -> None:
-    """Print what the figures include, and which ops compute something that is not among the multiply-accumulates."""
-    ops = [row.node.op for row in walk_node_costs(report.nodes) if row.macs_dim is None and not row.omits_macs]
-    names = sorted({op.name for op in ops if not (op.is_elementwise or op.is_view or op.moved_inputs is not None)})
-    text = "MACs count convolutions, matrix products, recurrent layers and attention, but not elementwise ops"
-    print_lines(*wrap_text(f"{', '.join([text, *names])} or copies.", max_lines=3))
-    print_lines(
-        "Activations are the outputs of all nodes. The peak is the most that inputs and activations take at once."
-    )
+def _print_footnotes(report: Cost, list_ops: bool) -> None:
+    """Print what the figures include, and with `list_ops`, the ops whose work is not among the multiply-accumulates."""
+    text = "MACs are the multiply-accumulates of convolutions, matrix products, recurrent layers and attention"
+    if list_ops:
+        ops = [row.node.op for row in walk_node_costs(report.nodes) if row.macs_dim is None and not row.omits_macs]
+        names = sorted({op.name for op in ops if not (op.is_elementwise or op.is_view or op.moved_inputs is not None)})
+        text += f", but not of {', '.join(['elementwise ops', *names])} or copies"
+    print_lines(*wrap_text(f"{text}.", max_lines=4))
+    print_lines("Activations are all nodes' outputs. The peak is the most memory in use at once, without the weights.")

@@ -67,7 +67,8 @@ def _print_op_counts(comparison: Comparison) -> None:
     first_total = sum(in_first for _, in_first, _ in rows)
     second_total = sum(in_second for _, _, in_second in rows)
     if changed:
-        print_table(["op", "A", "B"], [*changed, ("all nodes", first_total, second_total)], right_aligned=["A", "B"])
+        headers = ["op", "first", "second"]
+        print_table(headers, [*changed, ("all nodes", first_total, second_total)], right_aligned=headers[1:])
         print_lines("")
     else:
         print_lines(f"Both have the same {pluralize(first_total, 'node')}, op for op.")

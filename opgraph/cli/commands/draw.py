@@ -62,6 +62,8 @@ def draw(
     formats.draw(graph, target, sizes=sizes, failing=failing_node, **options)
     if is_summarised:
         print_lines(
-            f"The model has {node_count} nodes, so each box stands for several, as with --modules {modules}.",
-            "A greater depth shows more, --modules 0 draws every node, and --around TENSOR those near a tensor.",
+            f"Wrote {target}. The model has {node_count} nodes, so each box is a module, as with --modules {modules}.",
+            "A higher number opens the modules, --modules 0 draws every node, and --around TENSOR those near a tensor.",
         )
+    else:
+        print_lines(f"Wrote {target}.")

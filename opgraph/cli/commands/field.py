@@ -5,10 +5,13 @@ The halo is how far it reads beyond the inputs that it stands for, which is the 
 input by a multiple of the grid shifts the output alike, so tiles must start at such multiples.
 """
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
+import attrs
 import typer
 
 from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
@@ -17,7 +20,7 @@ from opgraph.cli.field_report import is_spatial, report_lines
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Approximate, Json, Memory, Model, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
-from opgraph.errors import UsageError
+from opgraph.errors import ShapeError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph, Node
 
@@ -56,9 +59,13 @@ def field(
         raise UsageError(f"{draw}: the name must end in .svg")
     graph, sizes = loading.load_symbolic(model)
     loading.warn_of_mixed_samples(graph, sizes)
-    with naming_file_in_errors(model):
+    with _completing_commands(model, loading), naming_file_in_errors(model):
         # A size that depends on the data cannot be put into the model, and the error for that says what to do.
         sizes = {name: sizes[name] for name in graph.symbols if name in sizes}
+        missing = [name for name in graph.symbols if name not in _batch_of_one(graph) | sizes] if is_tiled else []
+        if missing:
+            options = " ".join(f"--set {shlex.quote(f'{name}=2048')}" for name in missing)
+            raise UsageError(f"to plan tiles, also give the size of the whole input, as in {options}")
         result = receptive_field(graph, tensor, sizes=sizes)
         axes = result.axes
         layer_fields = result.layers() if layers else []
@@ -80,6 +87,19 @@ def field(
     print_lines(*report_lines(result))
     if plan is not None:
         print_lines("", plan)
+
+
+@contextmanager
+def _completing_commands(model: Path, loading: LoadOptions) -> Iterator[None]:
+    """Put the model and its options into the commands that an error's notes suggest, so that they can be pasted."""
+    try:
+        yield
+    except ShapeError as error:
+        # `cut` would write the sizes of `--set` into the model, and it refuses those that depend on the data.
+        for command, options in ("field", loading), ("cut", attrs.evolve(loading, sets=None)):
+            words = shlex.join([command, str(model), *options.as_words()])
+            error.__notes__ = [x.replace(f"{command} MODEL", words, 1) for x in getattr(error, "__notes__", ())]
+        raise
 
 
 def _batch_of_one(graph: Graph) -> dict[str, int]:

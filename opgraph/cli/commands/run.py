@@ -16,17 +16,19 @@ from opgraph.cli.input_arrays import read_inputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Approximate, Json, Memory, Model, Runtime, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
-from opgraph.comparison.runtimes import make_runner
+from opgraph.comparison.runtimes import check_runtime, make_runner
 from opgraph.errors import EvaluationError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.transforms.tile.plan import Tiling
-from opgraph.types import Array
+from opgraph.types import Array, TensorType
 from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
+from opgraph.wording import join_first
 
+_MAX_NAMED = 4
 _INPUTS = typer.Option(
     "--inputs", metavar="IN.npz", help="The inputs, by name. Or [NAME=]FILE.npy for each, which is mapped from disk."
 )
@@ -55,7 +57,9 @@ def run(
         raise UsageError(f"{output}: this file exists and holds no arrays; name a .npz or .npy file as the output")
     graph = loading.load_model(model, name_dims=is_tiled)
     feed = loading.without_constants(read_inputs(graph, arrays or ()))
+    check_runtime(runtime)
     with naming_file_in_errors(model):
+        _require_inputs(graph, feed)
         plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate) if is_tiled else None
     if output is not None and _is_npy(output):
         _require_one_array(len(graph.outputs), output)
@@ -80,6 +84,21 @@ def run(
 
 
 # Inputs.
+
+
+def _require_inputs(graph: Graph, feed: Mapping[str, Array]) -> None:
+    """Raise an EvaluationError that names every missing input and says how to give it."""
+    missing = [x for x in graph.required_inputs if x.name not in feed and isinstance(x.local_type, TensorType)]
+    # If an array has a name that the model lacks, the runtime's error is better, as it suggests the right one.
+    if missing and feed.keys() <= {value.name for value in graph.inputs}:
+        first, *others = missing
+        error = EvaluationError(f"input {first.name!r} is missing; expected {first.local_type}")
+        if others:
+            error.add_note(f"Also missing: {join_first([f'{x.name!r} {x.local_type}' for x in others], _MAX_NAMED)}")
+        error.add_note(
+            f"Save the inputs with numpy.savez('in.npz', **{{{first.name!r}: array}}) and add --inputs in.npz"
+        )
+        raise error
 
 
 def _symbol_sizes(graph: Graph, feed: Mapping[str, Array]) -> dict[str, int]:
