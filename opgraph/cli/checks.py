@@ -93,17 +93,18 @@ def require_runnable(graph: Graph, loading: LoadOptions) -> None:
 
 
 def add_baked_sizes(error: ShapeError, loading: LoadOptions, arguments: Mapping[str, object]) -> None:
-    """Add to an error that `--input` or `--set` has caused the places in the model that hold the old sizes.
+    """Add to an error that `--input` or `--set` has caused the broken rule, or the places that hold the old sizes.
 
     With `--json`, the error and the whole list are also printed. `arguments` is as for `refuse_to_overwrite_inputs`.
     """
     path = next(_paths_in(arguments, _MODEL_PARAMETERS), None)
     if path is None or not (loading.inputs or loading.sets):
         return
-    from opgraph.cli.baked_sizes import explain_shape_error  # Only a command that fails needs it.
+    from opgraph.cli.baked_sizes import explain_shape_error  # Only a command that fails needs these.
+    from opgraph.cli.refused_sizes import explain_refused_sizes
 
     baked = explain_shape_error(loading, path)
-    for line in baked.lines():
+    for line in explain_refused_sizes(loading, path) or baked.lines():
         error.add_note(line)
     if baked.holders and arguments.get("as_json"):
         print_json({"error": str(error), "baked": baked.to_json()})

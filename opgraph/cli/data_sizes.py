@@ -4,6 +4,7 @@ A number comes from `--set`, or from one run on the arrays of `--inputs`. Those 
 inputs, since a number from the run holds only at those.
 """
 
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.graph.inference.places import has_data_sizes
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.node import parameter_op
+from opgraph.ops import If
 from opgraph.types import Array, PartialShape, TensorType, ValueType
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
@@ -106,19 +108,23 @@ class DataSizeReport:
         """Return the indented lines that describe the sizes, or none if there are no such sizes.
 
         Args:
-            limit: How many to describe. The rest are counted.
+            limit: The most to describe. If there are more, only those that decide an output or that `--set` gives are
+                described, or the first ones if there are no such. The rest are counted.
             names: The sizes to describe, if not all.
             can_run: Whether the command takes `--inputs`.
         """
-        sizes = self._select(names)
+        sizes = shown = self._select(names)
         if not sizes:
             return []
+        if limit is not None and len(sizes) > limit:
+            shown = ([size for size in sizes if size.outputs or size.name in self._given] or sizes)[:limit]
         lines = []
-        for size in sizes[:limit]:
+        for size in shown:
             lines += wrap_text(self._describe(size), _INDENT, max_lines=4)
-        rest = sizes[len(sizes[:limit]) :]
+        rest = [size for size in sizes if size.name not in {other.name for other in shown}]
         if rest:
-            lines.append(f"{_INDENT}... and {len(rest)} more; opgraph shapes and --json list them all.")
+            where = "" if any(size.outputs for size in rest) else " inside the model"
+            lines.append(f"{_INDENT}... and {len(rest)} more{where}; opgraph shapes --all and --json list them.")
         return lines + wrap_text(self._advice(sizes, can_run), _INDENT, max_lines=4, hanging=_INDENT)
 
     def section(
@@ -138,7 +144,8 @@ class DataSizeReport:
         if size.follows_from_sizes:
             text += " The input sizes decide it, but opgraph has no formula for it."
         if size.outputs:
-            listing = join_first([repr(name) for name in size.outputs], _MAX_OUTPUTS_NAMED)
+            is_long = len(size.outputs) > _MAX_OUTPUTS_NAMED
+            listing = join_first([repr(name) for name in size.outputs], 1 if is_long else _MAX_OUTPUTS_NAMED)
             text += f" It decides the shape of the output{'s' if len(size.outputs) > 1 else ''} {listing}."
         return f"{text} {self._describe_number(size)}".rstrip()
 
@@ -167,8 +174,18 @@ class DataSizeReport:
                 return ""
             if all(size.varies for size in missing):
                 return "For figures, give a number with --set."
+            if (flag := self._deciding_flag(missing)) is not None:
+                return f"For exact shapes, choose a branch, as with --value {shlex.quote(flag)}"
             verb = "add" if can_run else "run opgraph shapes with"
-            return f"For figures, {verb} --inputs IN.npz (sample inputs, from numpy.savez), or give numbers with --set."
+            what = "figures" if len(missing) == len(sizes) else "the others"
+            advice = (
+                f"For {what}, {verb} --inputs IN.npz (sample inputs, from numpy.savez), or give numbers with --set."
+            )
+            count = sum(size.follows_from_sizes for size in missing)
+            if count and len(missing) > 1 and self._graph.symbols:
+                symbols = join_first(list(self._graph.symbols), _MAX_OUTPUTS_NAMED)
+                advice += f" Start with --set for {symbols}: the input sizes decide {count} of these."
+            return advice
         sentences = [f"The run was on {self._files}, which also gave the input sizes."]
         if not all(size.follows_from_sizes for size in sizes):
             sentences.append("Other data may give other numbers.")
@@ -178,6 +195,14 @@ class DataSizeReport:
         if missing:
             sentences.append(f"To have figures for {join_first([size.name for size in missing], 1)} too, use --set.")
         return " ".join(sentences)
+
+    def _deciding_flag(self, sizes: Sequence["DataSize"]) -> str | None:
+        """Return a setting such as `use_cache=false`, if all the sizes come from Ifs that one input switches."""
+        if not all(size.node.op.is_a(If) for size in sizes):
+            return None
+        conditions = {size.node.inputs[0] for size in sizes}
+        flag = conditions.pop()
+        return f"{flag.name}=false" if not conditions and flag in self._graph.required_inputs else None
 
 
 def symbols_in(types: Iterable[ValueType]) -> set[str]:

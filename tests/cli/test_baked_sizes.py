@@ -75,7 +75,8 @@ def test_a_table_that_is_too_short(run):
     text = """(float[S] x) => (y) <float[3] k={1,2,3}, int64 zero={0}, int64 one={1}>
         { n = Size(x)  at = Range(zero, n, one)  p = Gather(k, at)  y = Add(x, p) }"""
     onnx.save(parse(text), "table.onnx")
-    assert "the constant 'k' of shape [3]" in run("convert table.onnx out.onnx --set S=4", status=1)
+    assert "The model needs S <= 3." in run("convert table.onnx out.onnx --set S=4", status=1)
+    assert "'k'" in run("sizes table.onnx --set S=4", status=1)
     assert "baked" not in run("sizes table.onnx")
 
 

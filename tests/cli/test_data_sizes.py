@@ -250,3 +250,26 @@ def test_a_run_measures_in_the_branch_that_it_takes(report, runtime):
 def test_a_run_counts_the_trips_of_a_loop(report, runtime):
     result = report(HALVING, "cost", "--runtime", runtime, "--json", x=np.float32(32))
     assert column(result, "value") == {"trips_0": 4}  # It halves 32, 16, 8 and 4.
+
+
+def test_info_puts_a_given_size_into_the_outputs(report):
+    assert "audio float32[N, 9]" in report(SPEECH, "info", "--set", "reducemax_0=9")
+
+
+@pytest.mark.parametrize("command", ["info", "shapes"])
+def test_sizes_that_decide_no_output_are_folded(report, command):
+    inner = " ".join(f"m{i} = NonZero(x{i}) s{i} = ReduceMax <keepdims = 0> (m{i})" for i in range(5))
+    inputs = ", ".join(f"float[N] x{i}" for i in range(6))
+    text = f"g ({inputs}) => (int64[?, ?] y) {{ {inner} z = Max(s0, s1, s2, s3, s4) p = NonZero(x5) y = Add(p, z) }}"
+    screen = report(text, command)
+    assert screen.count("is the number of nonzero") == 1 and "nonzero elements in 'x5'" in screen
+    assert "and 5 more inside the model; opgraph shapes --all" in screen
+    assert report(text, "shapes", "--all").count("is the number of nonzero") == 6
+
+
+def test_a_size_that_an_input_switches_points_to_value(report):
+    text = """g (bool flag, float[N] x) => (float[?] y) { y = If(flag) <
+        then_branch = a () => (float[?] t) { t = Concat <axis = 0> (x, x) },
+        else_branch = b () => (float[?] e) { e = Relu(x) }> }"""
+    assert "choose a branch, as with --value flag=false" in report(text, "shapes")
+    assert "run time" not in report(text, "shapes", "--value", "flag=false")

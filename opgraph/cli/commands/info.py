@@ -32,14 +32,15 @@ from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.graph.printer import shorten_name
 from opgraph.types import ValueType
+from opgraph.types.value_types import map_dims
 from opgraph.wording import pluralize
 
 _SCREEN_LINES = 60
 _HEADING_LINES = 2  # A section starts with an empty line and its title.
 _MAX_TENSOR_LINES = 7  # The limit for the inputs, and again for the outputs.
 _MAX_RULE_LINES = 8
-_MAX_DATA_SIZES = 2
-_MAX_OP_LINES = 4
+_MAX_DATA_SIZES = 3
+_MAX_OP_LINES = 7  # It is the rare ops that a runtime may lack, so nearly every model should have all listed.
 _MIN_METADATA_LINES = 2
 _MAX_METADATA_LINES = 14
 _NAME_WIDTH = 40
@@ -85,7 +86,7 @@ def info(
         print_json(_info_json(graph, cost, data_sizes, findings) | extra)
         return
 
-    screen.show_section("Outputs", _output_lines(graph, valid))
+    screen.show_section("Outputs", _output_lines(graph, valid, from_data.numbers))
     screen.show_section("Valid input sizes", _rule_lines(valid))
     screen.show_section(TITLE, from_data.lines(_MAX_DATA_SIZES))
     example_sizes = (valid.typical() or {}) | data_sizes
@@ -220,10 +221,13 @@ def _tensor_lines(tensors: Sequence[tuple[str, ValueType]]) -> list[str]:
     return lines
 
 
-def _output_lines(graph: Graph, valid: ValidSizes) -> list[str]:
+def _output_lines(graph: Graph, valid: ValidSizes, data_sizes: Mapping[str, int]) -> list[str]:
     """Return the lines that list the outputs, and that explain the notation in their shapes."""
     short_forms = ShortForms(graph, valid)
-    outputs = [(value.name, short_forms.shorten(value.type)) for value in graph.outputs]
+    outputs = [
+        (value.name, short_forms.shorten(map_dims(value.type, lambda dim: dim.substitute(data_sizes))))
+        for value in graph.outputs
+    ]
     notes = notes_on_shapes([value_type for _, value_type in outputs], short_forms, "--json")
     return _tensor_lines(outputs) + [line for note in notes for line in wrap_text(note, _INDENT, max_lines=2)]
 
@@ -272,8 +276,12 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
     if len(lines) > _MAX_RULE_LINES:
         shown = _MAX_RULE_LINES - 1
         lines[shown:] = [f"... and {len(lines) - shown} more; see opgraph sizes"]
+    if quoted := next((name for name in valid.symbols if any(repr(name) in line for line in lines)), None):
+        lines.append(f"{quoted!r} in quotes is the name of one axis, and not a formula.")
     if not lines:
-        lines = ["no rule was found; see opgraph sizes" if valid.unknowns else "any"]
+        lines = [
+            "no rule was found, but not every node could be checked; see opgraph sizes" if valid.unknowns else "any"
+        ]
     return [_INDENT + line for line in lines]
 
 

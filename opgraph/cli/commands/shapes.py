@@ -20,7 +20,7 @@ from opgraph.cli.data_sizes import load_and_measure, symbols_in
 from opgraph.cli.input_arrays import SampleInputs
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Model, Runtime, split_commas
-from opgraph.cli.output import print_json, print_lines, print_table, warn_of_unknown_ops
+from opgraph.cli.output import SCREEN_WIDTH, print_json, print_lines, print_table, warn_of_unknown_ops
 from opgraph.cli.shape_text import notes_on_shapes
 from opgraph.dims import Condition, Dim
 from opgraph.dims.atoms import Origin
@@ -37,6 +37,7 @@ from opgraph.types.value_types import inner_tensor_type, map_dims
 from opgraph.wording import pluralize
 
 _MAX_ELEMENTS_SHOWN = 16
+_MAX_DATA_SIZES = 4
 _REDUNDANT_SHARE = 0.9  # The column of nodes is left out if this share of the tensors are named after their nodes.
 
 
@@ -106,8 +107,9 @@ def shapes(
     shown = rows if show_all or op_names else [row for row in rows if not row.is_hidden_by_default]
     short_forms = ShortForms(graph)
     types = [row.value_type if show_all else short_forms.shorten(row.value_type) for row in shown]
+    is_detailed = show_all or bool(op_names or patterns)
     if shown:
-        _print_rows(shown, types)
+        _print_rows(shown, types, is_detailed)
     if any(row.subgraph_path for row in shown):
         print_lines(
             "Indented tensors are inside a branch or a body. The outputs of the node that has it come after them."
@@ -117,7 +119,8 @@ def shapes(
         hidden = pluralize(len(rows) - len(shown), "tensor")
         print_lines(f"Not listed: {hidden} of shape arithmetic or weights. Add --all to see every tensor.")
     if from_data.sizes:
-        print_lines(*from_data.section(names=symbols_in(row.value.type for row in shown)))
+        limit = None if is_detailed else _MAX_DATA_SIZES
+        print_lines(*from_data.section(limit, symbols_in(row.value.type for row in shown)))
 
 
 class _Row(NamedTuple):
@@ -252,17 +255,22 @@ def _make_matcher(pattern: str) -> Callable[[str], bool]:
     return lambda name: pattern in name or regex.search(name) is not None
 
 
-def _print_rows(rows: list[_Row], types: list[ValueType]) -> None:
-    """Print the rows with these types, and with a heading wherever they pass into a different subgraph."""
-    first_column = 1 if _node_names_are_redundant(rows) else 0
+def _print_rows(rows: list[_Row], types: list[ValueType], is_detailed: bool) -> None:
+    """Print the rows with these types, and with a heading wherever they pass into a different subgraph.
+
+    Unless `is_detailed`, the column of nodes is left out if it would push the shapes off the screen.
+    """
+    cells = [row.cells(value_type) for row, value_type in zip(rows, types)]
+    is_too_wide = sum(max(map(len, column)) + 2 for column in zip(*cells)) - 2 > SCREEN_WIDTH
+    first_column = 1 if (is_too_wide and not is_detailed) or _node_names_are_redundant(rows) else 0
     table = []
     previous_graph = None
-    for row, value_type in zip(rows, types):
+    for row, row_cells in zip(rows, cells):
         graph = row.value.node.graph
         if row.subgraph_path and graph is not previous_graph:
             indent = "  " * (len(row.subgraph_path) - 1)
             table.append([f"{indent}{row.subgraph_path[-1]}:"])
-        table.append(row.cells(value_type)[first_column:])
+        table.append(row_cells[first_column:])
         previous_graph = graph
     print_table(["node", "tensor", "op", "type", "shape"][first_column:], table)
 
