@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
+from opgraph.analysis.sizes.unchecked import Gap
+from opgraph.analysis.sizes.valid import unchecked
 from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.output import count_unknown_ops
@@ -71,6 +73,7 @@ def collect_findings(subject: Subject, valid: ValidSizes) -> list[Finding]:
         *gaps,
         *_repeated_labels(subject),
         *_fixed_sizes(subject, valid),
+        *_doubted_sizes(subject, valid),
         *_saved_assumptions(subject),
         *_doubtful_labels(subject, valid),
         *_branch_flags(subject),
@@ -123,6 +126,16 @@ def _fixed_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
         assignments = ",".join(f"{name}={size}" for name, size in valid.fixed.items())
         command = subject.command("simplify", "out.onnx", "--set", assignments)
         yield Finding(Severity.WARNING, text, "To write a model that declares what it needs:", command)
+
+
+def _doubted_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
+    """Yield a finding if the user has given sizes at which a node may fail, although it is not sure to."""
+    if not (subject.loading.sets or subject.loading.inputs):
+        return
+    doubt = next((item for item in unchecked(valid) if item.gap is Gap.OTHER and item.node is not None), None)
+    if doubt is not None:
+        text = f"The model is not certain to run at these sizes. {doubt.text}."
+        yield Finding(Severity.WARNING, text, "To see what the model needs:", subject.command("sizes"))
 
 
 def _saved_assumptions(subject: Subject) -> Iterator[Finding]:

@@ -49,3 +49,13 @@ def test_long_node_names_do_not_push_the_shapes_off_the_screen(run):
     model.graph.node[0].name = "layer/" * 20
     assert run(model, "shapes m.onnx")[0].split() == ["tensor", "op", "type", "shape"]
     assert run(model, "shapes m.onnx --all")[0].split()[0] == "node"
+
+
+def test_info_warns_of_a_size_at_which_a_node_may_fail(run):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+        g (float[1, 1, 32] q, float[1, 1, 16] k, float[1, 1, P, D] past, int32[1] n, int32 total) => (y) {
+            y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1> (
+                q, k, k, past, past, n, total)
+        }""")
+    assert any("not certain to run at these sizes" in line for line in run(model, "info m.onnx --set D=8"))
+    assert not any("not certain" in line for line in run(model, "info m.onnx --set D=16"))
