@@ -30,8 +30,8 @@ def join_first(words: Sequence[str], limit: int) -> str:
 
 
 def format_sizes(sizes: Mapping[str, int]) -> str:
-    """Return the sizes of some symbols as text, such as "H=224, W=224"."""
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+    """Return the sizes of some symbols as text, such as "H=224, W=224". A name with a space in it is quoted."""
+    return ", ".join(f"{repr(name) if ' ' in name else name}={size}" for name, size in sizes.items())
 
 
 def format_count(number: int) -> str:

@@ -14,7 +14,7 @@ Modules:
     plugins: Imports custom ops from files and from installed packages.
     checks: Stops a command from overwriting its inputs, or from writing a model that is wrong.
     refused_sizes: Gives the rule that the user's sizes break, and the nearest sizes that work.
-    baked_sizes, mixed_samples: Say where an input size is baked into a model, and when sizes mix samples.
+    baked_sizes, lost_batch, mixed_samples: Say where an input size is baked in, and when sizes mix samples.
     unchecked: Words what `sizes` could not check.
     output: Prints text, tables, JSON and progress bars.
     shape_text: Writes shapes in their short forms, with a legend.

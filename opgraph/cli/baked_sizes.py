@@ -42,6 +42,7 @@ class BakedSizes:
         advice: What to do, in sentences.
         command: The command that lists all the places.
         former: The numbers that the file has for those of the sizes that `--input` has made symbolic.
+        is_upper_limit: Whether the sizes are free to vary, and the places only keep them from being as large as asked.
     """
 
     holders: Sequence[Holder] = ()
@@ -49,6 +50,7 @@ class BakedSizes:
     advice: Sequence[str] = ()
     command: str = ""
     former: Mapping[str, int] = attrs.Factory(dict)
+    is_upper_limit: bool = False
 
     def examples(self, valid: ValidSizes) -> list[dict[str, int]]:
         """Return examples of valid sizes that keep the former ones. With H and W swapped, a model would only run."""
@@ -59,8 +61,8 @@ class BakedSizes:
                 examples.append(sizes)
         return examples
 
-    def lines(self) -> list[str]:
-        """Return the list of the places, shortened to fit a screen, and the advice."""
+    def lines(self, model: str = "the model") -> list[str]:
+        """Return the list of the places in `model`, shortened to fit a screen, and the advice."""
         if not self.holders:
             return list(self.advice)
         groups = sorted((holder.symbols for holder in self.holders), key=len, reverse=True)  # These keep the order.
@@ -72,9 +74,11 @@ class BakedSizes:
         in_turn = (at for turn in itertools.zip_longest(*by_kind.values()) for at in turn if at is not None)
         shown = sorted(itertools.islice(in_turn, _MAX_SHOWN))
         verb = "is" if len(names) == 1 else "are"
-        lines = [f"{join_words(names)} {verb} baked into the model in {pluralize(len(self.holders), 'place')}:"]
+        state = "limited by" if self.is_upper_limit else "baked into"
+        lines = [f"{join_words(names)} {verb} {state} {model} in {pluralize(len(self.holders), 'place')}:"]
         for holder in (self.holders[position] for position in shown):
-            lines.append(f"  {_describe(holder)}" + (f" holds {join_words(holder.symbols)}" if len(names) > 1 else ""))
+            which = f" (for {join_words(holder.symbols)})" if len(holder.symbols) < len(names) else ""
+            lines.append(f"  {_describe(holder)}{which}")
         hidden = Counter(_kind(holder) for position, holder in enumerate(self.holders) if position not in shown)
         if hidden:
             counts = ", ".join(f"{count} x {kind}" for kind, count in hidden.most_common())
@@ -242,13 +246,22 @@ def _report(
         advice.append(
             f"Give {join_words([repr(name) for name in dict.fromkeys(inputs)])} a matching shape with --input."
         )
-    if any(_kind(holder) != "input" and set(holder.symbols).intersection(others) for holder in holders):
+    is_upper_limit = bool(names) and not batches and all(_is_past_limit(valid, name, wanted[name]) for name in names)
+    is_upper_limit = is_upper_limit and not baked_symbols(valid, sizes, names)
+    if is_upper_limit:
+        limits = join_words([f"{name} <= {size_search(valid).sets[name].upper}" for name in names])
+        advice.append(f"Shorten or split the input so that {limits}, or export the model again with a higher limit.")
+    elif any(_kind(holder) != "input" and set(holder.symbols).intersection(others) for holder in holders):
         advice.append(
             f"To change {join_words(others)}, export the model again with dynamic axes or at the size that you need, "
             "or edit each of these places."
         )
     command = shlex.join(["opgraph", "sizes", str(path), *loading.as_words(), "--json"])
-    return BakedSizes(holders, advice=advice, command=command)
+    return BakedSizes(holders, advice=advice, command=command, is_upper_limit=is_upper_limit)
+
+
+def _is_past_limit(valid: ValidSizes, name: str, size: int) -> bool:
+    return size > size_search(valid).sets[name].upper
 
 
 def _is_batch(graph: Graph, sizes: Mapping[str, int], name: str) -> bool:
@@ -277,7 +290,7 @@ def _limit(graph: Graph, valid: ValidSizes, sizes: Mapping[str, int], name: str)
     else:
         text = join_words([str(value) for value in values], "or")
     is_tied = not allowed.equals(size_search(valid).sets[name]._replace(lower=allowed.lower))
-    return f"{name} can only be {text}" + (" unless other sizes change to make up for it" if is_tied else "")
+    return f"{name} can only be {text}" + (" while the other sizes stay as they were" if is_tied else "")
 
 
 def _kind(holder: Holder) -> str:

@@ -129,7 +129,7 @@ def warn_of_baked_sizes(baked: BakedSizes | None, target: Path) -> None:
         warn(
             f"warning: {target} declares sizes that it cannot take",
             *(f"{limit}." for limit in baked.limits.values()),
-            *baked.lines(),
+            *baked.lines("the original model"),
         )
 
 

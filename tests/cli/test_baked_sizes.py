@@ -25,7 +25,7 @@ def test_a_batch_that_is_freed_in_vain(command, run):
     assert text.endswith("""\
 opgraph: warning: out.onnx declares sizes that it cannot take
   N can only be 1.
-  N is baked into the model in 1 place:
+  N is baked into the original model in 1 place:
     Reshape (output 'rows'): the target [1, 2, 16]
   To make the model take any batch size, run: opgraph batch in.onnx batched.onnx
 """)
@@ -39,7 +39,7 @@ def test_the_suggested_command_frees_the_batch(run):
 def test_other_values_only_mix_samples(run):
     text = run("simplify in.onnx out.onnx --input N,2,H,W")
     assert "N can only be 1: at other values the model fails, or runs but mixes samples." in text
-    assert "H can only be 4 unless other sizes change" in text and "To change H and W, export the model again" in text
+    assert "H can only be 4 while the other sizes" in text and "To change H and W, export the model again" in text
 
 
 def test_batch_is_no_advice_for_another_axis(run):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import opgraph as og
 from tests.support import parse, run_ort
 
 POSITIONS = """(float[N, L] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}, float[1, 4] positions = {1, 2, 3, 4}> {
@@ -120,3 +121,57 @@ def test_explain_tells_axes_of_the_same_size_apart(run):
         "  axis 2 = 1",
         "    input 'x': 1 (axis 1)",
     ]
+
+
+def test_a_size_that_is_not_given_leaves_no_corner_in_the_reason(run):
+    save("(float[N, H] x) => (y) <int64[1] two = {2}> { s = Shape(x)  n = Shape<end = 1>(x)  h = Shape<start = 1>(x)"
+         "  half = Div(h, two)  t = Concat<axis = 0>(n, half, two)  y = Reshape<allowzero = 1>(x, t) }")  # fmt: skip
+    answer, need, shapes = run("sizes m.onnx --set H=5").splitlines()[:3]
+    assert answer == "H=5: no, unless N is 0"
+    assert "N == 0" not in need and shapes == "  its input would be [N, 5]"
+
+
+def test_only_the_size_at_fault_gets_neighbours(run):
+    save("""(float[H, W] x) => (y) <int64[2] two = {2, 2}> {
+        s = Shape(x)  half = Div(s, two)  t = Concat<axis = 0>(half, two)  y = Reshape(x, t) }""")
+    text = run("sizes m.onnx --set H=5,W=8", status=1)
+    assert "nearest valid H: 4 below, 6 above" in text and "valid W" not in text
+
+
+def test_the_rules_warn_of_a_batch_that_is_written_into_a_reshape(run):
+    save("""(float[N, 4, 6] x) => (y) <int64[3] t = {2, 4, -1}> {
+        rows = Reshape(x, t)  soft = Softmax(rows)  s = Shape(x)  y = Reshape(soft, s) }""")
+    text = run("sizes m.onnx")
+    assert "mixes samples, as at N=3" in text and "only at N=2" in text and text.endswith("Examples:\n  N=2\n")
+    assert "only at N=2" in run("sizes m.onnx --set N=3")
+
+
+def test_a_short_table_is_called_a_limit(run):
+    save(POSITIONS.replace("[1, 4] positions = {1, 2, 3, 4}", "[1, 8] positions = {1, 2, 3, 4, 5, 6, 7, 8}"))
+    text = run("sizes m.onnx --set L=9", status=1)
+    assert "Shorten or split the input so that L <= 8" in text and "dynamic axes" not in text
+
+
+def test_a_fixed_model_suggests_an_option_that_works(run):
+    save("(float[1, 3] x) => (y) { y = Relu(x) }")
+    assert run("sizes m.onnx", *shlex.split(run("sizes m.onnx").partition("as in: ")[2])).startswith("N: any size")
+
+
+def test_a_rule_leaves_out_the_nodes_that_only_need_a_size_of_1(run):
+    save("(float[1, 1, L] x, float[1, 1, 1] w) => (y) { c = Conv(x, w)  y = MaxPool<kernel_shape = [4]>(c) }")
+    text = run("sizes m.onnx")
+    assert text.startswith("L >= 4\n    MaxPool") and "Conv" not in text
+
+
+def test_examples_keep_a_sum_that_has_an_upper_limit():
+    past, new, total = map(og.symbol, ["past", "new", "total"])
+    graph = og.Graph(inputs := [og.parameter(f"x_{dim}", "int64", [1, dim]) for dim in (past, new, total)], inputs)
+    graph.assume("total <= 64 and (total == past + new or past >= total)")
+    sizes = og.valid_sizes(graph).typical()
+    assert sizes["total"] == sizes["past"] + sizes["new"]
+
+
+def test_simplify_lists_only_the_ops_that_changed(run):
+    save("(float[3] x) => (y) { same = Identity(x)  y = Relu(same) }")
+    text = run("simplify m.onnx out.onnx")
+    assert "Identity" in text and "Relu" not in text

@@ -87,6 +87,8 @@ class DefaultSizes:
                 with_zero.append(sizes)
             elif any(_LOPSIDED_RATIO * sizes[name] < target for name, target in targets.items()):
                 lopsided.append(sizes)
+            elif any(sizes[name] < sum(sizes[part] for part in parts) for name, parts in self._sum_of.items()):
+                lopsided.append(sizes)  # An upper limit has cut a sum short, but not its parts.
             else:
                 yield self._make_distinct(search, sizes) if distinct else sizes
         for sizes in lopsided:

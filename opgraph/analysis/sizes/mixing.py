@@ -111,6 +111,11 @@ class MixingFinder:
         """False if `find` finds nothing at any sizes."""
         return bool(self._suspects)
 
+    @property
+    def suspect_symbols(self) -> set[str]:
+        """The batch sizes that some node may lose."""
+        return set().union(*self._suspects.values())
+
     def _lost_symbols(self, step: _Step) -> set[str]:
         """Return the batch sizes in a node's input that are neither in its target nor a factor of its first axis."""
         data, *others = step.input_types
@@ -127,7 +132,7 @@ class MixingFinder:
 
     def find(self, sizes: Mapping[str, int]) -> Mixing | None:
         """Return where the model mixes samples at these sizes, at which it must run, or None if it is not seen to."""
-        for name in sorted(set().union(*self._suspects.values())):
+        for name in sorted(self.suspect_symbols):
             if sizes.get(name, 0) > 1 and (mixing := self._follow_batch(name, NamedSizes(sizes))):
                 return mixing
         return None

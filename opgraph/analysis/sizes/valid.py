@@ -571,6 +571,11 @@ def mixing_at(valid: ValidSizes, sizes: Mapping[str, int]) -> Mixing | None:
     return None if complete is None else valid._mixing_at(complete)
 
 
+def batches_that_may_mix(valid: ValidSizes) -> set[str]:
+    """Return the batch sizes for which `mixing_at` may find something. Most models have none."""
+    return set() if valid._mixing is None else valid._mixing.suspect_symbols
+
+
 def including_mixed(valid: ValidSizes) -> ValidSizes:
     """Return a copy that also suggests the sizes that mix samples. They are as good as any for testing a rewrite."""
     if valid._mixing is None or not valid._mixing.has_suspects:

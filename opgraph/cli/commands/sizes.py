@@ -6,19 +6,22 @@ and a `plain` form, such as `H % 32 == 0`, which leaves out the sizes that only 
 on the sizes that the analysis rests on, and past which nothing is known.
 """
 
+import shlex
 from collections.abc import Collection
 from typing import Annotated, NamedTuple
 
 import typer
 
-from opgraph import analysis
+from opgraph import analysis, ops
 from opgraph.analysis import Constraint, SizeRule, ValidSizes
 from opgraph.analysis.sizes.assumptions import Assumption
 from opgraph.analysis.sizes.constraints import AssumedCondition, Goal
 from opgraph.analysis.sizes.reasons import reason_clause
 from opgraph.analysis.sizes.valid import (
+    accepted_sets,
     assumptions_beyond_rewrites,
     condition_under_rule,
+    joint_conditions,
     mixing_at,
     neighbours_of_each,
     unchecked,
@@ -26,6 +29,7 @@ from opgraph.analysis.sizes.valid import (
 from opgraph.cli.baked_sizes import BakedSizes, find_baked_sizes
 from opgraph.cli.data_sizes import DataSizeReport
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.lost_batch import advice_on_mixing, examples_and_warning
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
 from opgraph.cli.output import node_json, print_json, print_lines, wrap_text
@@ -41,9 +45,10 @@ from opgraph.graph import Graph
 from opgraph.graph.editing.interface import name_anonymous_dim
 from opgraph.graph.node import parameter_op
 from opgraph.types.value_types import dims_in
-from opgraph.wording import format_sizes
+from opgraph.wording import format_sizes, join_words
 
 _MAX_ASSUMPTIONS = 5
+_MAX_FORMULA = 80  # A longer formula for a condition of `--where` is left out.
 _MAX_REPEATED_RULE = 40  # A longer rule is not spelled out again for the node that needs it.
 
 
@@ -77,7 +82,7 @@ def sizes(
     from_data = DataSizeReport(graph, requested_sizes)
     has_no_solution = bool(where) and valid.is_empty
     if as_json:
-        report = _rules_json(valid, baked.examples(valid)) | {
+        report = _rules_json(valid, examples_and_warning(valid, baked)[0]) | {
             "data_sizes": from_data.to_json(),
             "baked": baked.to_json(),
         }
@@ -88,16 +93,18 @@ def sizes(
         if verdict is None and has_no_solution:
             _print_no_solution(valid)
         elif verdict is None:
-            _print_rules(valid, graph, baked.examples(valid))
+            _print_rules(valid, graph, baked)
         elif mixing is not None:
             print_lines(f"{format_sizes(requested_sizes)}: the model runs, but mixes samples", f"  {mixing}")
+            if not baked.advice:
+                print_lines(f"  {advice_on_mixing(valid, requested_sizes, mixing)}")
         else:
             _print_verdict(valid, verdict)
         if not has_no_solution and (verdict is None or verdict.accepts is None):
             _print_unchecked(valid, verdict, ["opgraph", "sizes", str(model), *loading.as_words()])
         print_lines(*baked.lines())
         for label in valid.doubtful_labels:  # These are names like `past + new`, which only look like formulas.
-            print_lines(f"The axis name {label!r} looks like a formula, but no node needs that, so it is only a name.")
+            print_lines(f"{label!r} is only the name of an axis. Its size need not equal that formula.")
         if verdict is None and not has_no_solution:
             print_lines(*from_data.section(can_run=False))
     if has_no_solution or (verdict is not None and verdict.accepts is False):
@@ -107,8 +114,10 @@ def sizes(
 # The rules for all sizes.
 
 
-def _print_rules(valid: ValidSizes, graph: Graph, examples: list[dict[str, int]]) -> None:
+def _print_rules(valid: ValidSizes, graph: Graph, baked: BakedSizes) -> None:
     """Print the model's rules, those that hold in one branch of an If only, the caveats and some examples."""
+    examples, warning = examples_and_warning(valid, baked)
+    _print_axis_names(graph)
     for rule in valid.rules:
         _print_rule(valid, rule, indent="")
     all_rules = list(valid.rules)
@@ -123,8 +132,8 @@ def _print_rules(valid: ValidSizes, graph: Graph, examples: list[dict[str, int]]
     if unrestricted:
         print_lines(f"{', '.join(unrestricted)}: {'no rule was found' if valid.unknowns else 'any size'}")
     if not valid.symbols:
-        print_lines("The inputs have no dynamic axes. To see which other sizes would work, name some with --input.")
-    _print_axis_names(graph)
+        print_lines(f"The inputs have no dynamic axes.{_advice_on_fixed_inputs(graph)}")
+    print_lines(*warning)
     if valid.assumes_nonempty:
         print_lines("These rules are for sizes of at least 1.")
     _print_limits(valid)
@@ -133,6 +142,15 @@ def _print_rules(valid: ValidSizes, graph: Graph, examples: list[dict[str, int]]
         print_lines(*origin_of_sizes(valid, examples[0]))
     elif valid.symbols and not valid.is_empty:
         print_lines("No example was found, so there may be no such sizes.")
+
+
+def _advice_on_fixed_inputs(graph: Graph) -> str:
+    """Return a sentence with the option that frees the first axis of an input, or "" if no input has an axis."""
+    for value in graph.required_inputs:
+        if dims := dims_in(parameter_op(value).type):
+            shape = ",".join(["N", *map(str, list(dims)[1:])])
+            return f" To try other sizes, name some axes, as in: --input {shlex.quote(f'{value.name}={shape}')}"
+    return ""
 
 
 def _print_axis_names(graph: Graph) -> None:
@@ -163,10 +181,25 @@ def _print_limits(valid: ValidSizes) -> None:
 
 def _print_rule(valid: ValidSizes, rule: SizeRule, indent: str) -> None:
     """Print a rule, and under it the constraints that it comes from."""
+    is_goal = bool(rule.constraints) and all(isinstance(source, Goal) for source in rule.constraints)
+    if is_goal and len(rule.symbols) > 1 and len(rule.text) > _MAX_FORMULA:
+        print_lines(f"{indent}{rule.constraints[0].reason}, as you asked; --json has it in terms of the inputs")
+        return
     print_lines(indent + rule.plain)
     if rule.plain != rule.text:
         print_lines(f"{indent}    other sizes work too; the exact rule is: {rule.text}")
-    print_lines(*dict.fromkeys(f"{indent}    {_describe_need(valid, rule, source)}" for source in rule.constraints))
+    # Beside a real restriction, it is not worth a line that some node cannot take an empty tensor.
+    sources = [source for source in rule.constraints if not _only_excludes_zero(valid, rule, source)]
+    needs = (_describe_need(valid, rule, source) for source in sources or rule.constraints)
+    print_lines(*dict.fromkeys(f"{indent}    {need}" for need in needs))
+
+
+def _only_excludes_zero(valid: ValidSizes, rule: SizeRule, constraint: Constraint) -> bool:
+    """Return whether all that a node adds to a rule is that some sizes are at least 1."""
+    if isinstance(constraint, AssumedCondition | Goal):
+        return False
+    condition = condition_under_rule(valid, rule, constraint)
+    return set(conjuncts(condition)) <= set(conjuncts(_all_nonzero(condition, condition.symbols)))
 
 
 def _describe_need(valid: ValidSizes, rule: SizeRule, constraint: Constraint) -> str:
@@ -176,7 +209,7 @@ def _describe_need(valid: ValidSizes, rule: SizeRule, constraint: Constraint) ->
     condition = condition_under_rule(valid, rule, constraint)
     is_repeated = str(condition) == rule.text and len(rule.text) > _MAX_REPEATED_RULE
     need = f"{constraint.node} needs {'this' if is_repeated else condition}"
-    if set(conjuncts(condition)) <= set(conjuncts(_all_nonzero(condition, condition.symbols))):
+    if _only_excludes_zero(valid, rule, constraint):
         return need  # That a tensor must not be empty takes no explaining.
     return ", ".join(filter(None, [need, reason_clause(constraint, condition)]))
 
@@ -240,7 +273,13 @@ def _judge_sizes(valid: ValidSizes, sizes: dict[str, int]) -> _Verdict:
     violations = [] if accepts else valid.violations(sizes)
     exceeded = [violation for violation in violations if isinstance(violation, Assumption)]
     broken = [violation for violation in violations if not isinstance(violation, Assumption)]
-    involved = {name for constraint in broken for name in constraint.condition.symbols}
+    involved = {name for constraint in broken for name in _broken_part(constraint, sizes).symbols}
+    # A size that meets every rule about it needs no change, even if a node's condition has it beside one that does not.
+    sets = accepted_sets(valid)
+    at_fault = {name for name, size in sizes.items() if name in involved and name in sets and not sets[name].has(size)}
+    if at_fault:
+        tied = (condition for condition in joint_conditions(valid) if condition.evaluate(sizes) is not True)
+        involved &= at_fault.union(*(condition.symbols for condition in tied))
     neighbors = neighbours_of_each(valid, sizes, [name for name in sizes if name in involved])
     return _Verdict(sizes, accepts, broken[0] if broken else None, exceeded, neighbors)
 
@@ -250,6 +289,8 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
     branch_failures = [] if verdict.accepts is not None else _branch_failures(valid, verdict.sizes)
     if verdict.accepts is not None:
         answer = "yes" if verdict.accepts else "no"
+    elif verdict.failure is not None and (names := _zeros_that_would_help(valid, verdict.failure, verdict.sizes)):
+        answer = f"no, unless {join_words(names, 'or')} is 0"
     elif verdict.failure is not None or verdict.exceeded or branch_failures:
         answer = "not guaranteed"
     else:
@@ -259,8 +300,12 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
     if isinstance(verdict.failure, AssumedCondition | Goal):  # No node fails.
         print_lines(f"  {verdict.failure}")
     elif verdict.failure is not None:
-        input_shapes = ", ".join(valid.shapes_at(verdict.failure.node, verdict.sizes)) or "none"
-        print_lines(f"  {_describe_failure(verdict.failure, verdict.sizes)}", f"  its inputs would be {input_shapes}")
+        print_lines(f"  {_describe_failure(verdict.failure, verdict.sizes)}")
+        shapes = valid.shapes_at(verdict.failure.node, verdict.sizes)
+        if verdict.failure.node.op.is_a((ops.Reshape, ops.Expand)):
+            shapes = shapes[:1]  # The shape of the target shape says nothing.
+        if shapes:
+            print_lines(f"  its {'inputs' if len(shapes) > 1 else 'input'} would be {', '.join(shapes)}")
     elif verdict.exceeded:
         print_lines(f"  {verdict.exceeded[0]}")
     print_lines(*(f"  {failure}" for failure in branch_failures))
@@ -282,10 +327,29 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
 
 
 def _describe_failure(constraint: Constraint, sizes: dict[str, int]) -> str:
-    """Return what a node needs and why, without the exceptions for empty tensors that these sizes rule out."""
-    nonzero = _all_nonzero(constraint.condition, [name for name, size in sizes.items() if size])
-    condition = readable_condition(constraint.condition, NO_FACTS.learn(nonzero))
+    """Return what a node needs and does not get at these sizes, and why."""
+    condition = _broken_part(constraint, sizes)
     return ", ".join(filter(None, [f"{constraint.node} needs {condition}", reason_clause(constraint, condition)]))
+
+
+def _broken_part(constraint: Constraint, sizes: dict[str, int]) -> Condition:
+    """Return the part of a condition that these sizes break. Sizes that are not given are taken to be at least 1."""
+    condition = constraint.condition
+    nonzero = _all_nonzero(condition, [name for name in condition.symbols if sizes.get(name) != 0])
+    shorter = readable_condition(condition, NO_FACTS.learn(nonzero))
+    if not shorter.symbols:  # Nothing but a size of 0 would do, so that has to be said.
+        shorter = readable_condition(condition)
+    broken = [part for part in conjuncts(shorter) if part.evaluate(sizes) is False]
+    return all_of(broken) if broken else shorter
+
+
+def _zeros_that_would_help(valid: ValidSizes, failure: Constraint, sizes: dict[str, int]) -> list[str]:
+    """Return the sizes that are not given, if a node is sure to fail unless one of those is 0."""
+    missing = sorted(failure.condition.symbols - sizes.keys())
+    if not missing or _broken_part(failure, sizes).evaluate(sizes) is not False:
+        return []
+    ones = sizes | dict.fromkeys(missing, 1)
+    return missing if valid.accepts(ones) is False and valid.violations(ones)[:1] == [failure] else []
 
 
 def _branch_failures(valid: ValidSizes, sizes: dict[str, int]) -> list[str]:

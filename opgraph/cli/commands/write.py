@@ -243,7 +243,7 @@ def _save_and_report(
     as_json: bool,
     **extra_json: object,
 ) -> None:
-    """Save a graph, and print the number of nodes of each op and the size of the file, before and after."""
+    """Save a graph, and print the op counts that have changed and the size of the file, before and after."""
     bytes_before = stored_bytes(source)  # This is measured first, as the target may replace the source.
     save_model(graph, target, opset, new_names)
     ops_after = count_ops(graph)
@@ -253,7 +253,8 @@ def _save_and_report(
         after = {"ops": ops_after, "nodes": ops_after.total(), "bytes": bytes_after}
         print_json({"before": before, "after": after, **extra_json})
         return
-    rows = [(name, ops_before[name], ops_after[name]) for name in sorted(ops_before | ops_after)]
+    changed = [name for name in sorted(ops_before | ops_after) if ops_before[name] != ops_after[name]]
+    rows = [(name, ops_before[name], ops_after[name]) for name in changed]
     rows += [("all nodes", ops_before.total(), ops_after.total()), ("file bytes", bytes_before, bytes_after)]
     print_table(["op", "before", "after"], rows, right_aligned=["before", "after"])
 

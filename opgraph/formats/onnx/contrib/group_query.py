@@ -195,7 +195,7 @@ class GroupQueryAttention(ContribOp):
         for condition, reason in (
             (divisible(width, 8 * self._count_heads_in_query(inputs)), "a head's size must be a multiple of 8"),
             (at_least(total, steps), "the total length must hold the new tokens"),
-            (equal(past + steps, total) | at_least(past, total), "the cache must hold the earlier tokens, or all"),
+            (equal(past + steps, total) | at_least(past, total), "the cache must fit the past, or all tokens"),
             (equal(steps, 1) | equal(steps, total) | equal(batch, 1), "several tokens after a past need a batch of 1"),
         ):
             ctx.expect(condition, reason, Strength.MAYBE)
