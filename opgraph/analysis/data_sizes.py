@@ -231,7 +231,7 @@ def _describe_gather(node: Node) -> str | None:
         return f"element {index} of {data.name!r}" if isinstance(index, int) else None
     producer = data.node
     if isinstance(producer.op, ops.CumSum) and not producer.op.exclusive and not producer.op.reverse:
-        return f"the sum of the elements of {producer.inputs[0].name!r}"
+        return f"the sum of the elements of {producer.inputs[0].name!r} (the last element of its CumSum)"
     return f"the last element of {data.name!r}"
 
 

@@ -25,7 +25,7 @@ from opgraph.dims import Dim
 from opgraph.graph import Node
 from opgraph.graph.leaves import Parameter
 from opgraph.ops import Opaque
-from opgraph.wording import format_bytes, format_count, format_sizes, join_first, pluralize
+from opgraph.wording import format_bytes, format_count, join_first, pluralize
 
 _LABEL_WIDTH = 23
 _NUMBER = re.compile(r"[\d.]+(e\d+)?")
@@ -86,18 +86,23 @@ def format_totals(
     for label, figure, formula in rows:
         lines += _wrap_formula(f"{indent}{label + ':':<{_LABEL_WIDTH}}{figure:>{width}}   ", formula)
 
-    # A name such as `past + 1` is quoted, as in the formulas, so that it is not taken for a sum.
-    all_sizes = {**loading.fixed_sizes, **sizes}
-    shown = {name if name.isidentifier() else repr(name): size for name, size in all_sizes.items()}
-    if shown:
-        hint = " --set chooses other sizes." if sizes.keys() - data_sizes.keys() else ""
-        lines += wrap_text(f"Figures are at {format_sizes(shown)}.{hint}", indent, max_lines=3)
+    assumed = {name: size for name, size in sizes.items() if name not in data_sizes}
+    given = {name: size for name, size in {**loading.fixed_sizes, **sizes}.items() if name not in assumed}
+    clauses = [f"{verb} {_list_sizes(part)}" for verb, part in (("are at", given), ("assume", assumed)) if part]
+    if clauses:
+        hint = " --set chooses other sizes." if assumed else ""
+        lines += wrap_text(f"Figures {' and '.join(clauses)}.{hint}", indent, max_lines=3)
     if any(formula.startswith("~") for _, _, formula in rows):
         lines.append(f"{indent}~ marks the leading terms of a formula; --json has all of it.")
     for note in *_missing_size_notes(cost, sizes), *_omitted_node_notes(cost, model, loading):
         # A command stays on one line, so that it can be pasted.
         lines += [indent + note] if note.startswith("  opgraph ") else wrap_text(note, indent, max_lines=3)
     return lines
+
+
+def _list_sizes(sizes: Mapping[str, int]) -> str:
+    """Return sizes as text. A name such as `past+1` is quoted, as in the formulas, lest it be taken for a sum."""
+    return ", ".join(f"{name if name.isidentifier() else repr(name)}={size}" for name, size in sizes.items())
 
 
 def _wrap_formula(prefix: str, formula: str) -> list[str]:

@@ -104,7 +104,13 @@ class DataSizeReport:
             for size in self._select(names)
         ]
 
-    def lines(self, limit: int | None = None, names: Collection[str] | None = None, can_run: bool = True) -> list[str]:
+    def lines(
+        self,
+        limit: int | None = None,
+        names: Collection[str] | None = None,
+        can_run: bool = True,
+        is_advised: bool = False,
+    ) -> list[str]:
         """Return the indented lines that describe the sizes, or none if there are no such sizes.
 
         Args:
@@ -112,6 +118,7 @@ class DataSizeReport:
                 described, or the first ones if there are no such. The rest are counted.
             names: The sizes to describe, if not all.
             can_run: Whether the command takes `--inputs`.
+            is_advised: Whether the screen has already said that `--inputs` and `--set` give numbers.
         """
         sizes = shown = self._select(names)
         if not sizes:
@@ -125,13 +132,17 @@ class DataSizeReport:
         if rest:
             where = "" if any(size.outputs for size in rest) else " inside the model"
             lines.append(f"{_INDENT}... and {len(rest)} more{where}; opgraph shapes --all and --json list them.")
-        return lines + wrap_text(self._advice(sizes, can_run), _INDENT, max_lines=4, hanging=_INDENT)
+        return lines + wrap_text(self._advice(sizes, can_run, is_advised), _INDENT, max_lines=4, hanging=_INDENT)
 
     def section(
-        self, limit: int | None = None, names: Collection[str] | None = None, can_run: bool = True
+        self,
+        limit: int | None = None,
+        names: Collection[str] | None = None,
+        can_run: bool = True,
+        is_advised: bool = False,
     ) -> list[str]:
         """Return `lines` after an empty line and a title, or nothing if there are none."""
-        lines = self.lines(limit, names, can_run)
+        lines = self.lines(limit, names, can_run, is_advised)
         return ["", f"{TITLE}:", *lines] if lines else []
 
     def _select(self, names: Collection[str] | None) -> list["DataSize"]:
@@ -165,7 +176,7 @@ class DataSizeReport:
             return f"The run gave {measured}, which is not used, since it may depend on a size that --set changes."
         return f"The run gave {measured}."
 
-    def _advice(self, sizes: Sequence["DataSize"], can_run: bool) -> str:
+    def _advice(self, sizes: Sequence["DataSize"], can_run: bool, is_advised: bool) -> str:
         """Return the sentences that say where the numbers are from, and how to get those that are missing."""
         numbers = self.numbers
         missing = [size for size in sizes if size.name not in numbers]
@@ -181,11 +192,12 @@ class DataSizeReport:
             advice = (
                 f"For {what}, {verb} --inputs IN.npz (sample inputs, from numpy.savez), or give numbers with --set."
             )
+            advice = "" if is_advised else advice
             count = sum(size.follows_from_sizes for size in missing)
             if count and len(missing) > 1 and self._graph.symbols:
                 symbols = join_first(list(self._graph.symbols), _MAX_OUTPUTS_NAMED)
                 advice += f" Start with --set for {symbols}: the input sizes decide {count} of these."
-            return advice
+            return advice.lstrip()
         sentences = [f"The run was on {self._files}, which also gave the input sizes."]
         if not all(size.follows_from_sizes for size in sizes):
             sentences.append("Other data may give other numbers.")

@@ -16,6 +16,9 @@ _TILE_TERMS = [
     "halo                  How far it reads beyond its own `stride` inputs: the margin that a tile needs.",
     "grid                  Shifting the input by a multiple of this only shifts the result, so tiles start there.",
 ]
+_WIDE_HALO = (
+    "The two halos add up to `size` or more since the window lies further back at some positions than at others."
+)
 
 
 def report_lines(field: ReceptiveField) -> list[str]:
@@ -43,6 +46,8 @@ def report_lines(field: ReceptiveField) -> list[str]:
     terms = [*_WINDOW_TERMS] if windows else []
     if any(x.halo is not None for x in windows):
         terms += _TILE_TERMS
+    if any(x.halo and x.size and min(x.halo) > 0 and sum(x.halo) >= x.size for x in windows):
+        terms.append(_WIDE_HALO)
     for paragraph in terms, advice:
         if paragraph:
             lines += ["", *paragraph]

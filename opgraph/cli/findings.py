@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.unchecked import Gap
-from opgraph.analysis.sizes.valid import unchecked
+from opgraph.analysis.sizes.valid import batches_that_may_mix, unchecked
 from opgraph.cli.checks import labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
+from opgraph.cli.lost_batch import advice_on_mixing, find_lost_batch
 from opgraph.cli.output import count_unknown_ops
 from opgraph.comparison.inputs.flags import find_flags
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, shapes_with_separate_axes
@@ -73,6 +74,7 @@ def collect_findings(subject: Subject, valid: ValidSizes) -> list[Finding]:
         *gaps,
         *_repeated_labels(subject),
         *_fixed_sizes(subject, valid),
+        *_mixed_samples(valid),
         *_doubted_sizes(subject, valid),
         *_saved_assumptions(subject),
         *_doubtful_labels(subject, valid),
@@ -126,6 +128,14 @@ def _fixed_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:
         assignments = ",".join(f"{name}={size}" for name, size in valid.fixed.items())
         command = subject.command("simplify", "out.onnx", "--set", assignments)
         yield Finding(Severity.WARNING, text, "To write a model that declares what it needs:", command)
+
+
+def _mixed_samples(valid: ValidSizes) -> Iterator[Finding]:
+    """Yield a finding if the rules allow a batch size at which the model mixes samples."""
+    example = valid.typical() if batches_that_may_mix(valid) else None
+    if example and (lost := find_lost_batch(valid, example)):
+        text = f"At some valid sizes the model runs, but mixes samples. At {format_sizes(lost.sizes)}, {lost.mixing}."
+        yield Finding(Severity.WARNING, text, advice_on_mixing(valid, lost.sizes, lost.mixing))
 
 
 def _doubted_sizes(subject: Subject, valid: ValidSizes) -> Iterator[Finding]:

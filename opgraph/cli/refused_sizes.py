@@ -10,6 +10,7 @@ from pathlib import Path
 from opgraph.analysis.sizes.baked import baked_symbols
 from opgraph.analysis.sizes.valid import ValidSizes, neighbours_of_each
 from opgraph.cli.loading import LoadOptions, declared_shapes
+from opgraph.cli.size_text import format_rule
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Symbol
 from opgraph.errors import OpgraphError
@@ -70,7 +71,8 @@ def _advice_on(valid: ValidSizes, asked: Mapping[str, int], name: str) -> list[s
     own = [rule for rule in rules if len(rule.symbols) == 1 and alone]
     joint = [rule for rule in rules if len(rule.symbols) > 1]
     lines = [
-        f"The model {'needs' if rule.plain == rule.text else 'is meant for'} {rule.plain}." for rule in own or joint
+        f"The model {'needs' if rule.plain == rule.text else 'is meant for'} {format_rule(rule)}."
+        for rule in own or joint
     ]
     if nearest:
         lines.append(f"Try {join_words([f'{name}={size}' for size in nearest], 'or')}.")

@@ -74,7 +74,7 @@ def test_no_share_is_given_of_a_partial_total(run, options):
 
 def test_every_size_that_was_set_is_named(run):
     save_model(DATA_SIZE)
-    assert "Figures are at N=1. --set chooses" in run("cost m.onnx")
+    assert "Figures assume N=1. --set chooses" in run("cost m.onnx")
     assert "Figures are at N=3.\n" in run("cost m.onnx --set N=3")
 
 

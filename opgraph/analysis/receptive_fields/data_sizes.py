@@ -13,6 +13,7 @@ from opgraph.errors import ShapeError
 from opgraph.graph import Node, Value
 from opgraph.graph.traversal import ancestors
 from opgraph.types import TensorType
+from opgraph.types.value_types import dims_in
 
 _CONVOLUTIONS = (ops.Conv, ops.ConvTranspose)
 
@@ -69,6 +70,8 @@ def branch_option(node: Node) -> str | None:
     if len(inputs) != 1:
         return None
     (value,) = inputs
+    if value is not condition and any(dim.value != 1 for dim in dims_in(value.type)):
+        return None  # That is the model's data, such as an image, and no switch.
     is_flag = isinstance(value.type, TensorType) and value.type.dtype.numpy.kind == "b"
     return f"--value {shlex.quote(value.name)}={'true (or false)' if is_flag else 'VALUE'}"
 

@@ -5,6 +5,7 @@ wants to know is that the model has a table of 512 positions. This module looks 
 """
 
 import re
+from collections.abc import Iterator
 
 from opgraph.analysis.sizes.constraints import Constraint
 from opgraph.dims import Condition, Dim
@@ -41,6 +42,11 @@ def reason_clause(constraint: Constraint, condition: Condition) -> str:
     for pattern, clause in _CLAUSES.items():
         if match := re.fullmatch(pattern, reason):
             return match.expand(clause)
+    if reason.endswith("must be equal") and re.search(" [<>]= ", str(condition)):
+        # It takes a word of explanation that a demand for equal sizes gives an inequality.
+        for node, size, sliced in _slices_upstream(constraint):
+            if size.symbols and size.symbols < sliced.symbols and sliced.is_clamped:
+                return f"as {reason} once {node} has cut off any excess"
     return f"as {reason}"
 
 
@@ -64,6 +70,15 @@ def _indexed_table(constraint: Constraint) -> str | None:
 
 def _sliced_table(constraint: Constraint) -> str | None:
     """Describe the axis of fixed size that a Slice upstream runs out of, if that is what the constraint is for."""
+    for node, size, sliced in _slices_upstream(constraint):
+        # The reason has the sizes that do not fit. One that this table limits is like `min(L, 512)`.
+        if size.is_static and sliced.is_clamped and f", {size})" in constraint.reason:
+            return f"it depends on a slice of {node.inputs[0].name!r}, a table of only {size} entries"
+    return None
+
+
+def _slices_upstream(constraint: Constraint) -> Iterator[tuple[Node, Dim, Dim]]:
+    """Yield the Slices that the node's clamped sizes may come from, with the size of each axis before and after."""
 
     def has_clamped_size(value: Value) -> bool:
         sizes = [*_dims(value), *(item for item in value.tensor_type.elements or () if isinstance(item, Dim))]
@@ -72,10 +87,7 @@ def _sliced_table(constraint: Constraint) -> str | None:
     operands = [value for value in constraint.node.operands if value is not None and has_clamped_size(value)]
     for node in nodes_upstream(operands, has_clamped_size):
         for size, sliced in _sliced_axes(node):
-            # The reason has the sizes that do not fit. One that this table limits is like `min(L, 512)`.
-            if size.is_static and sliced.is_clamped and f", {size})" in constraint.reason:
-                return f"it depends on a slice of {node.inputs[0].name!r}, a table of only {size} entries"
-    return None
+            yield node, size, sliced
 
 
 def _sliced_axes(node: Node) -> list[tuple[Dim, Dim]]:

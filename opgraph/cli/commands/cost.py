@@ -29,6 +29,7 @@ from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.module_table import visible_modules
 from opgraph.cli.options import Json, Model, Runtime
 from opgraph.cli.output import format_bar, node_json, node_label, print_json, print_lines, print_table, wrap_text
+from opgraph.cli.size_text import axis_name_lines
 from opgraph.dims.keys import NamedSizes
 from opgraph.errors import UsageError
 from opgraph.formats.files import naming_file_in_errors
@@ -83,16 +84,17 @@ def cost(
     else:
         sizes = (report.valid_sizes.typical() or {}) | data_sizes
         print_lines(*format_totals(report, model, loading, sizes, data_sizes))
-        print_lines(*origin_of_sizes(report.valid_sizes, sizes))
+        print_lines(*origin_of_sizes(report.valid_sizes, sizes), *axis_name_lines(graph))
         if fit is not None:
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
             proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""
             print_lines(f"With the weights, {fit} fits {answer}{proviso}")
+        missing = report.missing_sizes(sizes)  # If there are any, the note on the totals says how to get them.
         if show_all or arrays:
-            print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES))
+            print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES, is_advised=bool(missing)))
         else:  # Only the sizes that a figure lacks are described, and those that were given but enter no figure.
-            names = {*report.missing_sizes(sizes), *(from_data.numbers.keys() - data_sizes.keys())}
-            print_lines(*from_data.section(_MAX_DATA_SIZES, names))
+            names = {*missing, *(from_data.numbers.keys() - data_sizes.keys())}
+            print_lines(*from_data.section(_MAX_DATA_SIZES, names, is_advised=bool(missing)))
         print_lines("")
         if show_all and by is None and top is None:
             _print_every_node(report, data_sizes)

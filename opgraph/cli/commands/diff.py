@@ -4,6 +4,7 @@
 settle the question. This module loads the models and prints that result.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 from opgraph.cli.checks import advice_if_inconclusive, difference_json, labels_stated_by_user
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import InputsFile, Json, Runtime, Tolerance, read_arrays
-from opgraph.cli.output import print_json, print_lines, print_table
+from opgraph.cli.output import print_json, print_lines, print_table, wrap_text
 from opgraph.comparison import Comparison, Trial
 from opgraph.comparison.driver import compare_models
 from opgraph.dims.conditions import all_of
@@ -50,6 +51,8 @@ def diff(
         _print_op_counts(comparison)
         for line in str(comparison).split("\n"):
             print_lines(line[0].upper() + line[1:])
+        if user_inputs is None and comparison.trials:
+            print_lines(*wrap_text(_describe_inputs(comparison.trials), max_lines=4))
         if first_graph.assumed != second_graph.assumed:
             for path, graph in (first, first_graph), (second, second_graph):
                 if graph.assumed:
@@ -58,6 +61,18 @@ def diff(
             print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(user_inputs is not None)}.")
     if not comparison.same:
         raise typer.Exit(1)
+
+
+def _describe_inputs(trials: Sequence[Trial]) -> str:
+    """Return the sentences that say at which sizes the generated inputs were, and how to give others."""
+    spans = []
+    for name in dict.fromkeys(name for trial in trials for name in trial.sizes):
+        tried = [trial.sizes[name] for trial in trials if name in trial.sizes]
+        least, most = min(tried), max(tried)
+        label = name if name.isidentifier() else repr(name)
+        spans.append(f"{label}={least}" if least == most else f"{label} from {least} to {most}")
+    sizes = f", with {', '.join(spans)}" if spans else ""
+    return f"The inputs were random{sizes}. --inputs IN.npz gives your own."
 
 
 def _print_op_counts(comparison: Comparison) -> None:

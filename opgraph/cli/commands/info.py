@@ -25,6 +25,7 @@ from opgraph.cli.metadata import metadata_lines, origin_of_sizes
 from opgraph.cli.options import Json, Model, Runtime
 from opgraph.cli.output import SCREEN_WIDTH, clip_line, interface_json, print_json, print_lines, wrap_text
 from opgraph.cli.shape_text import notes_on_shapes, wrap_type
+from opgraph.cli.size_text import axis_name_lines, format_rule
 from opgraph.errors import LimitError, OpgraphError, UsageError
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.formats.provenance import format_and_producer
@@ -71,6 +72,7 @@ def info(
         headline = _headline(model, *format_and_producer(graph), _used_opsets(graph), counts.total())
         declared_inputs = [(value.name, parameter_op(value).type) for value in graph.required_inputs]
         _show_opening(screen, headline, load_report, declared_inputs)
+        screen.show(axis_name_lines(graph, _INDENT))
     try:
         with naming_file_in_errors(model):
             cost = analysis.cost(graph)
@@ -265,11 +267,10 @@ def _rule_lines(valid: ValidSizes) -> list[str]:
         if len(rule.symbols) == 1 and rule.symbols[0] in nonzero_symbols:
             continue
         # `text` is the exact rule, and `plain` a simpler one that may leave out some valid sizes.
-        lines.append(
-            rule.plain if rule.plain == rule.text else f"{rule.plain}  (other sizes work too; see opgraph sizes)"
-        )
+        remark = "" if rule.plain == rule.text else "  (other sizes work too; see opgraph sizes)"
+        lines.append(format_rule(rule) + remark)
     for branch in valid.branches:
-        lines.append(f"{branch.when}: {'; '.join(rule.plain for rule in branch.rules)}")
+        lines.append(f"{branch.when}: {'; '.join(map(format_rule, branch.rules))}")
     if nonzero_symbols:
         lines.append(", ".join(f"{name} >= 1" for name in nonzero_symbols))
 

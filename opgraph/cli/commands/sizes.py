@@ -29,12 +29,13 @@ from opgraph.analysis.sizes.valid import (
 from opgraph.cli.baked_sizes import BakedSizes, find_baked_sizes
 from opgraph.cli.data_sizes import DataSizeReport
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.lost_batch import advice_on_mixing, examples_and_warning
+from opgraph.cli.lost_batch import advice_on_mixing, examples_and_warning, warning_for_accepted_sizes
 from opgraph.cli.metadata import origin_of_sizes
 from opgraph.cli.options import Json, Model
-from opgraph.cli.output import node_json, print_json, print_lines, wrap_text
+from opgraph.cli.output import node_json, print_json, print_lines
+from opgraph.cli.size_text import axis_name_lines, format_rule
 from opgraph.cli.unchecked import unchecked_lines
-from opgraph.dims import Condition, at_least, interval
+from opgraph.dims import Condition, at_least
 from opgraph.dims.conditions import all_of, conjuncts
 from opgraph.dims.expr import from_atom
 from opgraph.dims.facts import NO_FACTS
@@ -42,7 +43,6 @@ from opgraph.dims.readable import readable_condition
 from opgraph.dims.search import Neighbors
 from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
-from opgraph.graph.editing.interface import name_anonymous_dim
 from opgraph.graph.node import parameter_op
 from opgraph.types.value_types import dims_in
 from opgraph.wording import format_sizes, join_words
@@ -100,6 +100,8 @@ def sizes(
                 print_lines(f"  {advice_on_mixing(valid, requested_sizes, mixing)}")
         else:
             _print_verdict(valid, verdict)
+            if is_plain_yes:
+                print_lines(*warning_for_accepted_sizes(valid, requested_sizes))
         if not has_no_solution and (verdict is None or verdict.accepts is None):
             _print_unchecked(valid, verdict, ["opgraph", "sizes", str(model), *loading.as_words()])
         print_lines(*baked.lines())
@@ -117,7 +119,7 @@ def sizes(
 def _print_rules(valid: ValidSizes, graph: Graph, baked: BakedSizes) -> None:
     """Print the model's rules, those that hold in one branch of an If only, the caveats and some examples."""
     examples, warning = examples_and_warning(valid, baked)
-    _print_axis_names(graph)
+    print_lines(*axis_name_lines(graph))
     for rule in valid.rules:
         _print_rule(valid, rule, indent="")
     all_rules = list(valid.rules)
@@ -128,7 +130,7 @@ def _print_rules(valid: ValidSizes, graph: Graph, baked: BakedSizes) -> None:
         all_rules += branch.rules
 
     restricted = {name for rule in all_rules for name in rule.symbols}
-    unrestricted = [name for name in valid.symbols if name not in restricted]
+    unrestricted = [repr(name) if " " in name else name for name in valid.symbols if name not in restricted]
     if unrestricted:
         print_lines(f"{', '.join(unrestricted)}: {'no rule was found' if valid.unknowns else 'any size'}")
     if not valid.symbols:
@@ -153,18 +155,6 @@ def _advice_on_fixed_inputs(graph: Graph) -> str:
     return ""
 
 
-def _print_axis_names(graph: Graph) -> None:
-    """Print what the names like `audio_1` stand for, which the axes get that have no name in the file."""
-    meanings = [
-        f"{dim} is axis {axis} of {value.name!r}"
-        for value in graph.required_inputs
-        for axis, dim in enumerate(dims_in(parameter_op(value).type))
-        if dim.symbols == name_anonymous_dim(value.name, axis, interval(), set()).symbols
-    ]
-    if meanings:
-        print_lines(*wrap_text(f"Here {', '.join(meanings)}.", max_lines=3))
-
-
 def _print_no_solution(valid: ValidSizes) -> None:
     """Print that no sizes meet `--where`, and which needs of the model stand in the way."""
     for rule in valid.rules:
@@ -185,9 +175,9 @@ def _print_rule(valid: ValidSizes, rule: SizeRule, indent: str) -> None:
     if is_goal and len(rule.symbols) > 1 and len(rule.text) > _MAX_FORMULA:
         print_lines(f"{indent}{rule.constraints[0].reason}, as you asked; --json has it in terms of the inputs")
         return
-    print_lines(indent + rule.plain)
+    print_lines(indent + format_rule(rule))
     if rule.plain != rule.text:
-        print_lines(f"{indent}    other sizes work too; the exact rule is: {rule.text}")
+        print_lines(f"{indent}    other sizes work too; the exact rule is: {format_rule(rule, exact=True)}")
     # Beside a real restriction, it is not worth a line that some node cannot take an empty tensor.
     sources = [source for source in rule.constraints if not _only_excludes_zero(valid, rule, source)]
     needs = (_describe_need(valid, rule, source) for source in sources or rule.constraints)
@@ -313,7 +303,7 @@ def _print_verdict(valid: ValidSizes, verdict: _Verdict) -> None:
     if not verdict.neighbors:
         return
     plain_neighbors = neighbours_of_each(valid, verdict.sizes, list(verdict.neighbors), plain=True)
-    plain_rules = {rule.symbols: rule.plain for rule in reversed(valid.rules)}  # A symbol's own rule comes first.
+    plain_rules = {rule.symbols: format_rule(rule) for rule in reversed(valid.rules)}  # A symbol's own comes first.
     # A symbol that cannot set things right on its own is mentioned only if none can.
     helpful = {name: nearest for name, nearest in verdict.neighbors.items() if nearest != (None, None)}
     for name, nearest in (helpful or verdict.neighbors).items():
