@@ -120,7 +120,7 @@ def _missing_size_notes(cost: Cost, sizes: Mapping[str, int]) -> list[str]:
     option = f"--set {shlex.quote(f'{name}={example}')}"
     return [
         f"Left out: what depends on {join_first(list(missing), _MAX_NAMED)}, known only at run time.",
-        f"  Such sizes come from a run on sample inputs (--inputs IN.npz), or from you, as in {option}",
+        f"  For figures, add --inputs IN.npz (sample inputs, from numpy.savez), or give numbers, as in {option}",
     ]
 
 

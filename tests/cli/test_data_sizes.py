@@ -153,7 +153,7 @@ def test_the_names_in_a_file_stay_even_if_they_look_like_generated_ones(report, 
 
 
 def test_a_number_that_a_size_cannot_have_is_refused(report):
-    assert "nonzero_0=4." in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=4")
+    assert "at N=4, nonzero_0=4 and assume" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=4")
     assert "that size is at most 4" in report(TWO_MASKS, "cost", "--set=N=4", "--set=nonzero_0=5", status=2)
 
 
@@ -187,7 +187,7 @@ def test_reports_say_what_a_size_is_and_how_to_get_a_figure(report, command):
         "reducemax_0 is the largest element of 'lengths', from ReduceMax (output 'longest'). "
         "It decides the shape of the output 'audio'."
     ) in text
-    assert "--inputs IN.npz (sample inputs, from numpy.savez), or give numbers with --set." in text
+    assert "--inputs IN.npz (sample inputs, from numpy.savez), or give numbers" in text
 
 
 def test_the_size_that_decides_the_output_comes_first(report):
