@@ -76,11 +76,12 @@ def check_screens(model, folder, capsys, monkeypatch):
     """Check that the reports of `info` and `cost` fit 60 lines of 120 columns, in a pipe and in a terminal."""
     path = folder / "model.onnx"
     onnx.save(model, path)
+    monkeypatch.chdir(folder)  # A suggested command is never wrapped, so a long path would make its line long.
     monkeypatch.setenv("COLUMNS", "120")
     for is_terminal in False, True:
         monkeypatch.setattr(sys.stdout, "isatty", lambda answer=is_terminal: answer)
         for command in "info", "cost":
-            assert main([command, str(path)]) == 0
+            assert main([command, path.name]) == 0
             lines = re.sub(r"\x1b\[\d*m", "", capsys.readouterr().out).splitlines()
             assert len(lines) <= 60 and max(map(len, lines)) <= 120
 
