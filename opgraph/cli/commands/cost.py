@@ -38,6 +38,8 @@ from opgraph.graph.printer import shorten_name
 from opgraph.wording import format_count, format_sizes
 
 _DEFAULT_TABLE_LINES = 38
+_MIN_TABLE_LINES = 12
+_LINES_BEFORE_FOOTNOTES = 52  # The table shrinks after long notes, so that the whole report fits in 60 lines.
 _MAX_DATA_SIZES = 3
 _NAME_WIDTH = 52
 _SHARE_HEADERS = {"macs": "share", "parameters": "of parameters", "activation_bytes": "of bytes", "nodes": "of nodes"}
@@ -83,23 +85,24 @@ def cost(
         print_json(_cost_json(report, data_sizes) | {"fit": largest_fit, "data_sizes": from_data.to_json()})
     else:
         sizes = (report.valid_sizes.typical() or {}) | data_sizes
-        print_lines(*format_totals(report, model, loading, sizes, data_sizes))
-        print_lines(*origin_of_sizes(report.valid_sizes, sizes), *axis_name_lines(graph))
+        lines = format_totals(report, model, loading, sizes, data_sizes)
+        lines += [*origin_of_sizes(report.valid_sizes, sizes), *axis_name_lines(graph)]
         if fit is not None:
             answer = f"up to {format_sizes(largest_fit)}" if largest_fit else "no valid size"
             proviso = f", as long as {format_sizes(data_sizes)}" if data_sizes else ""
-            print_lines(f"With the weights, {fit} fits {answer}{proviso}")
+            lines.append(f"With the weights, {fit} fits {answer}{proviso}")
         missing = report.missing_sizes(sizes)  # If there are any, the note on the totals says how to get them.
         if show_all or arrays:
-            print_lines(*from_data.section(None if show_all else _MAX_DATA_SIZES, is_advised=bool(missing)))
+            lines += from_data.section(None if show_all else _MAX_DATA_SIZES, is_advised=bool(missing))
         else:  # Only the sizes that a figure lacks are described, and those that were given but enter no figure.
             names = {*missing, *(from_data.numbers.keys() - data_sizes.keys())}
-            print_lines(*from_data.section(_MAX_DATA_SIZES, names, is_advised=bool(missing)))
-        print_lines("")
+            lines += from_data.section(_MAX_DATA_SIZES, names, is_advised=bool(missing))
+        print_lines(*lines, "")
         if show_all and by is None and top is None:
             _print_every_node(report, data_sizes)
         else:
-            default_lines = sys.maxsize if show_all else _DEFAULT_TABLE_LINES
+            room = max(_LINES_BEFORE_FOOTNOTES - len(lines), _MIN_TABLE_LINES)
+            default_lines = sys.maxsize if show_all else min(room, _DEFAULT_TABLE_LINES)
             # Only --top without --by ranks single nodes, which is a grouping of None.
             grouping = _Grouping.MODULE if by is None and top is None else by
             _print_breakdown(report, sizes, grouping, max_lines=top or default_lines)

@@ -31,7 +31,7 @@ def test_a_label_is_one_symbol_that_conditions_relate_to_the_others():
 def test_sizes_mentions_only_a_label_that_is_not_borne_out(tmp_path, capsys):
     onnx.save(parse(DECODER), tmp_path / "m.onnx")
     assert main(["sizes", str(tmp_path / "m.onnx")]) == 0
-    assert "The axis name 'old + 1' looks like a formula" in capsys.readouterr().out
+    assert "'old + 1' is only the name of an axis" in capsys.readouterr().out
     truthful = (
         """(float[1, a] x, float[1, "2*a"] z) => (y) { twice = Concat<axis=1>(x, x)  y = Concat<axis=0>(twice, z) }"""
     )
