@@ -197,7 +197,7 @@ def bench_simplification(title, models):
 def run_command(name, path):
     """Run a command on a model in this process, and discard what it prints."""
     arguments = [name, str(path)]
-    if name == "infer":
+    if name in ("infer", "pad"):
         arguments.append(str(path.with_name("out.onnx")))
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         assert command_line(arguments) == 0

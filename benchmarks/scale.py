@@ -5,9 +5,7 @@ a graph builder and a number of nodes, or an `opgraph` command. It then prints i
 """
 
 import compileall
-import contextlib
 import gc
-import io
 import statistics
 import subprocess
 import sys
@@ -138,19 +136,17 @@ def separate_caches(count):
     return og.Graph([new, *caches], [ops.Concat(axis=1)(cache, new) for cache in caches])
 
 
-def time_command(arguments, repeats):
+def time_command(name, path, repeats):
     """Return the least seconds that a command takes in this process, so without start-up, and with empty caches."""
     # This module also runs in the processes whose memory is measured, and those must not import the peers.
-    from benchmarks.models import clear_caches
-    from opgraph.cli import main as command_line
+    from benchmarks.models import clear_caches, run_command
     from opgraph.cli.program import _OBJECTS_BETWEEN_COLLECTIONS
 
     times, usual_thresholds = [], gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # The `opgraph` process does the same.
     for _ in range(repeats):
         clear_caches()
-        with contextlib.redirect_stdout(io.StringIO()):
-            times.append(time_call(partial(command_line, arguments)))
+        times.append(time_call(partial(run_command, name, path)))
     gc.set_threshold(*usual_thresholds)
     return min(times)
 
@@ -159,12 +155,13 @@ def bench_symbols():
     """Time `info` and `pad` on models whose inputs have ten times as many symbols from one to the next."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
         for build in separate_unets, joined_poolings, separate_caches:
             times = {"info": [], "pad": []}
             for count, repeats in (12, 5), (120, 2), (1200, 1):
-                og.save(build(count), f"{folder}/model.onnx")
-                times["info"].append(time_command(["info", f"{folder}/model.onnx"], repeats))
-                times["pad"].append(time_command(["pad", f"{folder}/model.onnx", f"{folder}/padded.onnx"], repeats))
+                og.save(build(count), path)
+                for command, seconds in times.items():
+                    seconds.append(time_command(command, path, repeats))
             for command, (small, medium, large) in times.items():
                 rows.append([build.__name__, f"`{command}`", small, medium, large, medium / small, large / medium])
     headers = ["graph", "command", "12 symbols, s", "120, s", "1,200, s", "first ratio", "second ratio"]
