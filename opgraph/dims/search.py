@@ -230,9 +230,7 @@ class NearestSearch:
     def allows_change(self, sizes: Mapping[str, int], name: str, size: int) -> bool:
         """Return whether valid sizes for all the symbols stay valid if one becomes another member of its set."""
         conditions = (self._conditions[position] for position in self._positions[name])
-        return all(
-            evaluate_condition(condition, _values_of(condition, sizes, {name: size})) for condition in conditions
-        )
+        return all(_holds_after(condition, sizes, {name: size}) for condition in conditions)
 
     def neighbors(self, given: Mapping[str, int], names: Iterable[str]) -> dict[str, Neighbors]:
         """Return for each named symbol the nearest valid sizes below and above its given size.
@@ -279,8 +277,7 @@ class NearestSearch:
         """Try a grid of nearby sizes for the named symbols, and return the cost and sizes of the best valid point."""
         axes = [self._members_near(name, sizes[name], _SIZES_TO_TRY[len(names)]) for name in names]
         # The broken condition rules out most of the grid, so only the points that mend it are listed one by one.
-        broken = self._conditions[position]
-        mends = evaluate_condition(broken, _values_of(broken, sizes, dict(zip(names, np.ix_(*axes)))))
+        mends = _holds_after(self._conditions[position], sizes, dict(zip(names, np.ix_(*axes))))
         points = {name: axis[indices] for name, axis, indices in zip(names, axes, np.asarray(mends).nonzero())}
         costs = np.zeros(len(points[names[0]]))
         for name, choices in points.items():
@@ -322,10 +319,11 @@ def _valid_choices(
         if not indices.size:
             break
         remaining = {name: array[indices] for name, array in choices.items()}
-        indices = indices[evaluate_condition(condition, _values_of(condition, sizes, remaining))]
+        indices = indices[_holds_after(condition, sizes, remaining)]
     return indices
 
 
-def _values_of(condition: Condition, sizes: Mapping[str, int], changes: Mapping[str, Numbers]) -> dict[Symbol, Numbers]:
-    """Return the values of a condition's symbols, from `changes` or else from `sizes`."""
-    return {symbol: changes.get(symbol.name, sizes[symbol.name]) for symbol in condition.variables}
+def _holds_after(condition: Condition, sizes: Mapping[str, int], changes: Mapping[str, Numbers]) -> Numbers:
+    """Return whether a condition holds once some sizes have changed. Arrays of new sizes give an array of answers."""
+    values = {symbol: changes.get(symbol.name, sizes[symbol.name]) for symbol in condition.variables}
+    return evaluate_condition(condition, values)
