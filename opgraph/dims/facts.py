@@ -485,7 +485,7 @@ def _inequalities(facts: Facts) -> list[Goal]:
 @lru_cache(2048)
 def _without_relations(facts: Facts) -> Facts:
     """Return the facts with only their sets. Bounds rest on the sets alone, so they are memoized on this object."""
-    return _intern(frozenset(facts.sets.items()), frozenset()) if facts.sets else NO_FACTS
+    return _sets_of(facts, facts.sets)
 
 
 def _sets_of(facts: Facts, symbols: Iterable[Symbol]) -> Facts:
