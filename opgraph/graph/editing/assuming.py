@@ -46,7 +46,8 @@ def assume_condition(graph: Graph, stated: Condition, keep_symbols: bool = False
         declared = [declared_condition(symbols[name]) for name in sorted(stated.symbols)]
         earlier = all_of([*graph.assumed, *declared])
         context = "" if earlier is TRUE else f", given that {earlier}"
-        raise UsageError(f"no sizes meet the condition{_name_of(stated)}{context}")
+        subject = f"the condition {stated}" if stated.variables else "the condition"  # It may be just a constant now.
+        raise UsageError(f"no sizes meet {subject}{context}")
 
     trial = graph.clone()
     _apply(trial, stated, keep_symbols)
@@ -54,11 +55,6 @@ def assume_condition(graph: Graph, stated: Condition, keep_symbols: bool = False
     if failure is not None and _why_never_runs(graph) is None:  # A fault of the model's own is not the condition's.
         raise UsageError(f"the model runs at no sizes where {stated}: {failure}")
     _apply(graph, stated, keep_symbols)
-
-
-def _name_of(stated: Condition) -> str:
-    """Return the text of a condition after a space, or nothing if it has been reduced to a constant."""
-    return f" {stated}" if stated.variables else ""
 
 
 def _apply(graph: Graph, stated: Condition, keep_symbols: bool) -> None:
