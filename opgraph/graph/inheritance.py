@@ -100,13 +100,13 @@ def inherit_fields(graph: Graph, inputs: Sequence[Value], nodes: Sequence[Node],
     # One parameter may serve to wrap several models in turn. The first wrapper then owns it, but that does not make
     # the first model's class names true of the second. So a wrapper counts only if its model is used.
     wrappers = [base for base in bases if base._is_wrapper and any(map(_is_from_call, base._members))]
-    models = [ModelFields.of(base) for base in bases if base not in wrappers]
+    bases = [base for base in bases if base not in wrappers]
+    models = [ModelFields.of(base) for base in bases]
     called = _called_models(nodes, outputs) if wrappers or any(map(_is_from_call, nodes)) else []
     if not models and not called:
         return
-    graph._is_wrapper = any(base._is_wrapper for base in bases if base not in wrappers) or (
-        bool(called) and all(model.source is None for model in models)
-    )
+    has_source_from_call = bool(called) and all(model.source is None for model in models)
+    graph._is_wrapper = has_source_from_call or any(base._is_wrapper for base in bases)
     _merge_fields(graph, [model for model in (*models, *called) if not model.is_blank] or models)
 
 
