@@ -79,7 +79,7 @@ def collect_findings(subject: Subject, valid: ValidSizes) -> list[Finding]:
         *_saved_assumptions(subject),
         *_doubtful_labels(subject, valid),
         *_branch_flags(subject),
-        *_shape_findings(subject, has_known_cause=bool(gaps)),
+        *(() if gaps else _unknown_shapes(subject)),  # A gap already explains such shapes.
         *_weights_as_inputs(subject),
     ]
     return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))
@@ -189,11 +189,8 @@ def _weights_as_inputs(subject: Subject) -> Iterator[Finding]:
         yield Finding(Severity.NOTE, text, "If you never override them, make them constants:", command)
 
 
-def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding]:
-    """Yield a finding for the shapes that inference could not work out.
-
-    It is left out if `has_known_cause`, which means that an earlier finding already explains such shapes.
-    """
+def _unknown_shapes(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for the shapes that inference could not work out."""
     types: dict[Value, ValueType] = {}
     for subgraph in subject.graph.walk():
         for node in subgraph.nodes:
@@ -204,7 +201,7 @@ def _shape_findings(subject: Subject, has_known_cause: bool) -> Iterator[Finding
     incomplete_types = set(filter(_has_unknown_shape, distinct_types))
 
     incomplete = [value for value, value_type in types.items() if value_type in incomplete_types]
-    if incomplete and not has_known_cause:
+    if incomplete:
         first = incomplete[0]
         text = (
             f"opgraph could not work out the full shape of {pluralize(len(incomplete), 'tensor')}, so the sizes and "
