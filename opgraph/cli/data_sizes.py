@@ -128,7 +128,8 @@ class DataSizeReport:
         lines = []
         for size in shown:
             lines += wrap_text(self._describe(size), _INDENT, max_lines=4)
-        rest = [size for size in sizes if size.name not in {other.name for other in shown}]
+        shown_names = {size.name for size in shown}
+        rest = [size for size in sizes if size.name not in shown_names]
         if rest:
             where = "" if any(size.outputs for size in rest) else " inside the model"
             lines.append(f"{_INDENT}... and {len(rest)} more{where}; opgraph shapes --all and --json list them.")
