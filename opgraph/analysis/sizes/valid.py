@@ -77,7 +77,8 @@ class ValidSizes:
         self._model = model = ModelRequirements(graph, rounds)
         self._symbols = model.symbols
         self._shapes = model.shapes
-        self._mixing: MixingFinder | None = MixingFinder(rounds[0])
+        mixing = MixingFinder(rounds[0])
+        self._mixing = mixing if mixing.has_suspects else None  # With None, no sizes count as mixing samples.
         self._metadata = dict(graph.metadata)
         self._goals = [] if where is None else read_goals(original, graph, where)
         self.constraints: tuple[Constraint, ...] = (*model.constraints, *self._goals)
@@ -564,7 +565,7 @@ def size_search(valid: ValidSizes) -> NearestSearch:
 
 def mixing_at(valid: ValidSizes, sizes: Mapping[str, int]) -> Mixing | None:
     """Return where the model mixes samples, if it runs at these sizes only by doing so. Some may be left out."""
-    if valid._mixing is None or not valid._mixing.has_suspects:
+    if valid._mixing is None:
         return None
     given = valid._validate(sizes)
     complete = valid._search.find(given, fixed=set(given))
@@ -578,7 +579,7 @@ def batches_that_may_mix(valid: ValidSizes) -> set[str]:
 
 def including_mixed(valid: ValidSizes) -> ValidSizes:
     """Return a copy that also suggests the sizes that mix samples. They are as good as any for testing a rewrite."""
-    if valid._mixing is None or not valid._mixing.has_suspects:
+    if valid._mixing is None:
         return valid
     valid = copy.copy(valid)
     valid._mixing = None
@@ -637,7 +638,7 @@ def neighbours_of_each(
     limits = NearbyLimits(valid._assumed_conditions, valid._shapes, given)
 
     def is_usable(name: str, size: int) -> bool:
-        may_mix = valid._mixing is not None and valid._mixing.has_suspects
+        may_mix = valid._mixing is not None
         return not limits.are_exceeded_at(name, size) and not (may_mix and mixing_at(valid, {**given, name: size}))
 
     neighbours = {}
