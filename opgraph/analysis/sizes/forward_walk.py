@@ -38,7 +38,7 @@ class ForwardWalk(GrownTypes):
         """Return the output types that a node would have once the constants in its way were corrected."""
         op = node.op
         bodies = [self.reference.body(node, graph) for graph in node.subgraphs] or [self.reference.callee(node)]
-        walks = [self._walk_body(node, body) for body in bodies if body is not None and _is_written_out(node, body)]
+        walks = [self._walk_body(node, body) for body in bodies if body is not None and _is_written_out(node)]
         inferred = self.infer(node)
         if op.is_view:
             return [self._through_view(node, inferred)]
@@ -235,6 +235,6 @@ class ForwardWalk(GrownTypes):
         return outputs
 
 
-def _is_written_out(node: Node, body: Inference) -> bool:
+def _is_written_out(node: Node) -> bool:
     """Return whether the model's file has a graph that a node runs. It does not have a built-in op's decomposition."""
     return bool(node.subgraphs) or isinstance(node.op, Call)
