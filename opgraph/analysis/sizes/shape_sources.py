@@ -1,6 +1,7 @@
 """Follows a size that a node takes as an input, such as an entry of a Reshape's target, back to where it comes from."""
 
 from opgraph import ops
+from opgraph.analysis.sizes.grown_types import known_elements
 from opgraph.graph import Node, Value
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.leaves import Constant
@@ -87,6 +88,5 @@ def reads_shapes(value: Value, inference: Inference) -> bool:
 
 def _integers(value: Value | None, inference: Inference) -> list[int]:
     """Return the elements of a small tensor, with 0 for any that is no integer. It is empty if they are not tracked."""
-    value_type = None if value is None else inference.type(value)
-    elements = value_type.elements or () if isinstance(value_type, TensorType) else ()
+    elements = () if value is None else known_elements(inference.type(value))
     return [element if isinstance(element, int) else 0 for element in elements]
