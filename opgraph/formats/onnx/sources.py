@@ -132,8 +132,8 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
     """Return the model's metadata, without the entries in which opgraph itself describes the input sizes."""
-    entries = (entry for entry in model.metadata_props if entry.key not in (FORMULAS_KEY, ASSUMPTIONS_KEY))
-    return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
+    entries = [entry for entry in model.metadata_props if entry.key not in (FORMULAS_KEY, ASSUMPTIONS_KEY)]
+    return decode_metadata(entries)
 
 
 def decode_metadata(entries: Sequence[StringStringEntryProto]) -> dict[str, str]:
