@@ -12,7 +12,15 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from opgraph.errors import ArityError
 from opgraph.formats.onnx.checking.control_flow import body_inputs, node_outputs
-from opgraph.formats.onnx.checking.nodes import BUILT_IN_DOMAINS, Objection, Types, Verdict, check_op, domain_of
+from opgraph.formats.onnx.checking.nodes import (
+    BUILT_IN_DOMAINS,
+    Objection,
+    Types,
+    Verdict,
+    check_op,
+    domain_of,
+    refusal,
+)
 from opgraph.formats.onnx.checking.problems import LoadProblem, ProblemKind
 from opgraph.formats.onnx.checking.runtime_types import RuntimeType, dims_conflict, from_proto, merge_dims
 from opgraph.formats.onnx.checking.structure import (
@@ -309,14 +317,14 @@ class _GraphChecker:
         """Check the body of one of the model's functions, for the attributes and the inputs of this call."""
         model = self._model
         if any(function is caller for caller in model.call_stack):
-            return Verdict(objections=[Objection(ProblemKind.STRUCTURE, "the function calls itself")])
+            return refusal(ProblemKind.STRUCTURE, "the function calls itself")
         model.call_count += 1
         if len(model.call_stack) > MAX_NESTING or model.call_count > MAX_BODIES or subgraphs_of(node):
             return Verdict()
         try:
             body = instantiate_function(function, node, (), [])
         except (ArityError, UnicodeDecodeError) as error:
-            return Verdict(objections=[Objection(ProblemKind.INVALID_NODE, str(error))])
+            return refusal(ProblemKind.INVALID_NODE, str(error))
         objections = []
         if (domain := domain_of(node)) not in self._opsets and domain not in BUILT_IN_DOMAINS:
             objections.append(Objection(ProblemKind.VERSION, f"its domain {domain!r} is not among the imported opsets"))

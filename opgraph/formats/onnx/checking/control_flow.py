@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from onnx import NodeProto, TensorProto
 
-from opgraph.formats.onnx.checking.nodes import Objection, Types, Verdict, domain_of
+from opgraph.formats.onnx.checking.nodes import Objection, Types, Verdict, domain_of, refusal
 from opgraph.formats.onnx.checking.problems import ProblemKind
 from opgraph.formats.onnx.checking.runtime_types import RuntimeType, common_dims
 from opgraph.formats.onnx.checking.structure import subgraphs_of
@@ -67,7 +67,7 @@ def node_outputs(node: NodeProto, inputs: Types, results: Mapping[str, Types], o
                 f"its {name} has {required_count} inputs and {len(graph.output)} outputs, "
                 f"but must have {len(given)} and {result_count}"
             )
-            return Verdict(objections=[Objection(ProblemKind.INVALID_NODE, text)])
+            return refusal(ProblemKind.INVALID_NODE, text)
     match node.op_type:
         case "If":
             return _join_branches(results["then_branch"], results["else_branch"])

@@ -78,7 +78,8 @@ class Verdict(NamedTuple):
     objections: Sequence[Objection] = ()
 
 
-def _refusal(kind: ProblemKind, text: str) -> Verdict:
+def refusal(kind: ProblemKind, text: str) -> Verdict:
+    """Return the verdict on a node that has one problem, and whose output types are unknown."""
     return Verdict(objections=[Objection(kind, text)])
 
 
@@ -109,13 +110,13 @@ def check_op(
         return Verdict()  # The runtime has a more lenient definition of its own for those opsets.
     if spec._schema.deprecated and op_type != "GroupNormalization":  # The runtime still takes the first of that op.
         problem = f"{op_type} is deprecated from opset {spec.opsets[0]} on, and the model has opset {opset}"
-        return _refusal(ProblemKind.INVALID_NODE, problem)
+        return refusal(ProblemKind.INVALID_NODE, problem)
 
     node = _without_ignored_attributes(node, spec)
     try:
         check_node(node, spec, opset)
     except OpgraphError as error:
-        return _refusal(ProblemKind.INVALID_NODE, str(error))
+        return refusal(ProblemKind.INVALID_NODE, str(error))
     if objections := _check_input_types(node, inputs, spec, opset):
         return Verdict(objections=objections)
     for attribute in node.attribute:
@@ -267,11 +268,11 @@ def _check_without_schema(node: NodeProto, inputs: Types, domain: str, opset: in
     if domain in _RUNTIME_DOMAINS or (not domain and (is_experiment or _RUNTIME_OPS.fullmatch(op_type))):
         return _check_contrib_op(node, inputs, domain, opset)
     if versions := op_versions(op_type, domain):
-        return _refusal(
+        return refusal(
             ProblemKind.INVALID_NODE, f"{op_type} needs opset {versions[0]}, and the model has opset {opset}"
         )
     origin = f"of the domain {domain!r} is" if domain not in _ONNX_DOMAINS else "is"
-    return _refusal(ProblemKind.CUSTOM_OP, f"{op_type} {origin} not an op of ONNX or ONNX Runtime")
+    return refusal(ProblemKind.CUSTOM_OP, f"{op_type} {origin} not an op of ONNX or ONNX Runtime")
 
 
 def _check_contrib_op(node: NodeProto, inputs: Types, domain: str, opset: int) -> Verdict:
@@ -291,9 +292,9 @@ def _check_contrib_op(node: NodeProto, inputs: Types, domain: str, opset: int) -
         read = read_model(ModelProto(graph=graph, ir_version=4, opset_import=imports))
         types = [value.local_type for value in read.nodes[-1].outputs]
     except InputTypeError as error:
-        return _refusal(ProblemKind.UNSUPPORTED_TYPE, str(error.clear_location()))
+        return refusal(ProblemKind.UNSUPPORTED_TYPE, str(error.clear_location()))
     except ArityError as error:
-        return _refusal(ProblemKind.INVALID_NODE, str(error.clear_location()))
+        return refusal(ProblemKind.INVALID_NODE, str(error.clear_location()))
     except OpgraphError:  # The runtime may find other faults of such a node only when it runs it.
         return Verdict()
     codes = [DTYPE_CODES.get(output.dtype) if isinstance(output, TensorType) else None for output in types]
