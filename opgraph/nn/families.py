@@ -109,9 +109,8 @@ class LPPoolBase(SlidingLayer):
 
     def _build(self, x: Value) -> Outputs:
         attributes = self._window_attributes()
-        if (
-            check_number("norm_type", self.norm_type) == math.inf
-        ):  # Paddle then takes the plain maximum, not that of the absolute values.
+        if check_number("norm_type", self.norm_type) == math.inf:
+            # Paddle then takes the plain maximum, not that of the absolute values.
             return self._apply_channels_first(ops.MaxPool(**attributes), x)
         return self._apply_channels_first(ops.LpPool(**attributes, p=self.norm_type), x)
 
