@@ -282,10 +282,8 @@ def write_tile(
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         matrix, start, pitch, rows, columns, buffer, offset = arguments
         vector_type = context.get_value_type(_Vector(signature.args[0].dtype))
-        mask, first = (
-            _emit_mask(builder, columns, vector_type.count),
-            _emit_address(builder, buffer, offset, vector_type),
-        )
+        mask = _emit_mask(builder, columns, vector_type.count)
+        first = _emit_address(builder, buffer, offset, vector_type)
         vectors = [builder.load(builder.gep(first, [_INT64(index)]), align=1) for index in range(vector_type.count)]
         addresses = _emit_row_addresses(builder, matrix, start, pitch, rows, vector_type)
         for row, address in zip(_emit_transpose(builder, vectors), addresses):
