@@ -11,6 +11,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.cli import main
 from tests.analysis.field_support import conv, detector, model_of
+from tests.support import parse
 
 DETECTOR_SCREEN = """\
 What each position of the tensor 'cells' [1, 2, 240] reads of the inputs
@@ -100,9 +101,9 @@ def test_the_sizes_that_are_suggested_for_a_plan_of_tiles_work(field):
 
 
 def test_dynamic_quantisation_is_named_as_what_mixes_the_samples(field):
-    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
-        g (float[N, 2] x) => (int32[N, 1] y) <uint8[2, 1] w = {1, 2}> {
-            q, scale, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, zero) }""")
+    text = """(float[N, 2] x) => (int32[N, 1] y) <uint8[2, 1] w = {1, 2}> {
+        q, scale, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(q, w, zero) }"""
+    model = parse(text, opset=17, ir_version=8)
     assert "axis 0: may read all of x, because of DynamicQuantizeLinear" in field(model)
 
 

@@ -13,6 +13,7 @@ from opgraph import ops
 from opgraph.cli import main
 from opgraph.formats import to_dot
 from tests.cli.test_field import BRANCHES
+from tests.support import parse
 
 
 def picture(graph, **options):
@@ -66,10 +67,7 @@ def test_a_subgraph_takes_one_level():
 
 
 def test_a_faulty_model_is_drawn_without_costs():
-    graph = og.load(
-        onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
-        faulty (float[2, 3] x) => (float[?, ?] y) { y = MatMul(x, x) }""")
-    )
+    graph = og.load(parse("(float[2, 3] x) => (float[?, ?] y) { y = MatMul(x, x) }", opset=17, ir_version=8))
     source = to_dot(graph, modules=1)
     assert "fails at MatMul" in source and "Costs are not shown" in source and "multiply" not in source
 
