@@ -16,6 +16,7 @@ from opgraph import ops
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Link, Node, Op, Value
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.transformer import Transformer
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
@@ -131,7 +132,7 @@ class AxisFlow(Transformer[int]):
         output_types = [value.tensor_type for value in node.outputs]
         all_types = (*input_types, *output_types)
         is_static = not node.subgraphs and all(x is None or x.static_shape is not None for x in all_types)
-        links = op.axis_links(input_types, output_types) if is_static and inputs else None
+        links = links_of(op, input_types, output_types) if is_static and inputs else None
         reads_data = any(self.holds_data[tensor] for tensor in inputs if tensor is not None)
         holds_data = reads_data and not op.is_a(_SHAPE_READERS)
         is_view = is_static and op.is_view

@@ -20,6 +20,7 @@ from opgraph.dims.atoms import Origin
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.argument_checks import check_graph
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
 from opgraph.ops import Unsqueeze
@@ -170,7 +171,7 @@ def _axis_of_first_input(value: Value, axis: int) -> int | None:
         return None
     if inserted := _inserted_axes(value):
         return None if axis in inserted else axis - sum(other < axis for other in inserted)
-    links = node.op.axis_links(inputs, cast(list[TensorType], outputs)) or ()
+    links = links_of(node.op, inputs, cast(list[TensorType], outputs)) or ()
     axes = [
         link.axis
         for link in links

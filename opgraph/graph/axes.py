@@ -1,20 +1,31 @@
-"""Describes how the axes of an op's outputs depend on those of its inputs, for `Op.axis_links`.
+"""The records with which an op describes its axes, in `Op.axis_links`.
 
-A `Link` says that an output axis runs along an input axis: output position i reads only input position i, or only a
-window that moves with i (a `Reach`). From these links, batching learns where samples stay apart, and tiling and
-`receptive_field` learn what each output reads. A 3x3 convolution with pads of 1 on `[N, C, H, W]`, for example, has
-these links for its first input:
+An op treats each axis, or each factor of an axis, in one of five ways:
+
+    Kind         Meaning                                                       Example
+    pointwise    output position i reads only input position i                 the rows of a MatMul
+    window       it reads a window that moves with i (a `Reach`)               the height of a Conv
+    reduction    all positions are combined, and a neutral one adds nothing    the inner axis of a MatMul
+    scan         it reads all positions up to i, or from i on                  the time axis of an LSTM
+    opaque       it may read every position, in any way                        whatever the op does not mention
+
+A `Link` states either of the first two, and `reduction`, `scan` and `opaque` build a `Factor` for the others. A 3x3
+convolution with pads of 1 on `[N, C, H, W]`, for example, says this of its first input:
 
     Link(input=0, axis=0, output_axis=0)                            sample i comes from sample i
+    reduction([(0, 1), (1, 1)], neutral=0)                          the channels are summed, with those of the weights
     Link(input=0, axis=2, output_axis=2, reach=Reach(1, -1, 1))     row i comes from rows i - 1 to i + 1
     Link(input=0, axis=3, output_axis=3, reach=Reach(1, -1, 1))     and likewise each column
 
-Its channel axis has no link, which says that every output reads all the channels.
+Analyses do not read this list themselves. `axis_map` completes it to an `AxisMap`, which has a factor for every axis.
 """
 
+import enum
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from opgraph.dims import Dim
+from opgraph.dims.expr import ONE
 from opgraph.graph.window import Window
 from opgraph.types import TensorType
 
@@ -34,6 +45,8 @@ class Reach(NamedTuple):
             `stride` only shifts the output by `divisor`. That is not so for a Resize with `align_corners`.
         dilation: The spacing of the positions that are read within the window, as in a dilated convolution. Output `i`
             reads only those inputs `j` for which `i*stride + last - j*divisor` is a multiple of this.
+        fill: With a constant border, the number that has the same effect as a position outside the input: 0 for a
+            convolution, and minus infinity for a max pooling. None if no number has, or if that is not known.
 
     Example:
         >>> Reach(stride=2, first=-1, last=1).of(range(0, 3))
@@ -47,6 +60,7 @@ class Reach(NamedTuple):
     border: str = "constant"
     is_regular: bool = True
     dilation: int = 1
+    fill: float | None = None
 
     def of(self, outputs: range) -> range:
         """Return the input positions that these output positions read, including any past the input's borders."""
@@ -75,6 +89,87 @@ class Link(NamedTuple):
     output: int | None = None
 
 
+class FactorKind(enum.Enum):
+    """How an op treats the positions along a factor. The module's docstring explains each kind."""
+
+    POINTWISE = "pointwise"
+    WINDOW = "window"
+    REDUCTION = "reduction"
+    SCAN = "scan"
+    OPAQUE = "opaque"
+
+
+class Place(NamedTuple):
+    """Where a factor lies in one input or output of an op.
+
+    Attributes:
+        tensor: The index of the input or output.
+        axis: The axis of that tensor, counted from 0.
+        outer: The product of the factors that come before this one in the axis. Only a reshape has several in an axis.
+    """
+
+    tensor: int
+    axis: int
+    outer: Dim = ONE
+
+
+class Factor(NamedTuple):
+    """A run of positions that some axes of an op's inputs and outputs share, like a letter in an Einsum's equation.
+
+    Attributes:
+        kind: How the op treats the positions.
+        inputs: Where the factor lies in the inputs.
+        outputs: Where it lies in the outputs. A reduction or an opaque factor has a place there only if the output has
+            one result for each input position, in the same order, as a Softmax does.
+        links: For a pointwise factor or a window, the links from which it was made. They hold the windows.
+        neutral: For a reduction or a scan, a number that changes no other position's result if every input holds it
+            at a further position. An infinity stands for the extreme of an integer type too. None if there is no such
+            number, as for a mean.
+        is_reversed: For a scan, whether a position may read later ones, as in a backward or bidirectional LSTM.
+        size: The size of the factor if it is only a part of some axis, and otherwise None.
+    """
+
+    kind: FactorKind
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...] = ()
+    links: tuple[Link, ...] = ()
+    neutral: float | None = None
+    is_reversed: bool = False
+    size: Dim | None = None
+
+
+AxisLinks: TypeAlias = Sequence[Link | Factor]
+"""What `Op.axis_links` returns."""
+
+_Axes: TypeAlias = Iterable[tuple[int, int]]
+
+
+def reduction(inputs: _Axes, neutral: float | None, outputs: _Axes = ()) -> Factor:
+    """Return a factor whose positions are all combined. Each axis is given as a pair of a tensor's index and an axis.
+
+    A position that is combined into an output must have no effect on it when it is `neutral`. An output that is not
+    reduced along the factor is listed in `outputs`.
+    """
+    return Factor(FactorKind.REDUCTION, _places(inputs), _places(outputs), neutral=neutral)
+
+
+def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reversed: bool = False) -> Factor:
+    """Return a factor along which each position reads the earlier ones. The axes are given as for `reduction`.
+
+    An output that is not listed, such as the last state of an LSTM, depends on all positions.
+    """
+    return Factor(FactorKind.SCAN, _places(inputs), _places(outputs), neutral=neutral, is_reversed=is_reversed)
+
+
+def opaque(inputs: _Axes, outputs: _Axes = ()) -> Factor:
+    """Return a factor that is read whole. This is the default, so it is needed only to name its places in `outputs`."""
+    return Factor(FactorKind.OPAQUE, _places(inputs), _places(outputs))
+
+
+def _places(axes: _Axes) -> tuple[Place, ...]:
+    return tuple(Place(tensor, axis) for tensor, axis in axes)
+
+
 def identity_links(input: int, axes: Iterable[int]) -> list[Link]:
     """Link each of these axes of an input, position by position, to the output axis of the same number."""
     return [Link(input, axis, axis) for axis in axes]
@@ -99,15 +194,16 @@ def broadcast_links(inputs: Sequence[TensorType | None], rank: int, trailing_unl
     return links
 
 
-def window_links(window: Window, x: TensorType) -> list[Link]:
+def window_links(window: Window, x: TensorType, fill: float | None = None) -> list[Link]:
     """Link the spatial axes of a first input `[N, C, ...]` over which a window slides.
 
-    An axis whose pad at the beginning depends on a symbolic size gets no link.
+    An axis whose pad at the beginning depends on a symbolic size gets no link. `fill` is as for `Reach`.
     """
     pads_begin, _ = window.pads(x.dims[2:])
     spatial_axes = zip(window.strides, window.extents, window.dilations, pads_begin)
     links = []
     for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
         if pad.value is not None:
-            links.append(Link(0, axis, axis, Reach(stride, -pad.value, extent - 1 - pad.value, dilation=dilation)))
+            reach = Reach(stride, -pad.value, extent - 1 - pad.value, dilation=dilation, fill=fill)
+            links.append(Link(0, axis, axis, reach))
     return links

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from opgraph.dims import Dim
 from opgraph.dims.facts import Facts
-from opgraph.graph.axes import Link, broadcast_links
+from opgraph.graph.axes import AxisLinks, broadcast_links
 from opgraph.graph.inference.context import Context
 from opgraph.graph.window import Window
 from opgraph.types import Array, ElementType, TensorType, ValueType
@@ -241,7 +241,7 @@ class AnalysisTraits(ElementTraits):
         """
         return None
 
-    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Sequence[Link] | None:
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
         """Return which axes of the inputs run along which axes of the outputs, for batching and tiling.
 
         Args:

@@ -9,6 +9,7 @@ from opgraph.analysis.sizes.growth import Factor
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import OpgraphError
 from opgraph.graph import Link, Node, Value
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.rules import infer_op
 from opgraph.graph.inference.session import Session
@@ -130,7 +131,7 @@ class GrownTypes:
         """Return which axes of a node's inputs run along which of its outputs, if all the ranks are known."""
         inputs, outputs = list(map(self.old, node.inputs)), list(map(self.old, node.outputs))
         if all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs)):
-            return node.op.axis_links(inputs, outputs) or ()  # type: ignore[arg-type]
+            return links_of(node.op, inputs, outputs) or ()  # type: ignore[arg-type]
         return ()
 
     def infer(self, node: Node, resized: Iterable[Need] = ()) -> Sequence[ValueType] | None:

@@ -23,6 +23,7 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import from_atom
 from opgraph.dims.keys import NamedSizes
 from opgraph.graph import Link, Node, Op, Value
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.inference.engine import Inference
 from opgraph.types import TensorType
 
@@ -189,7 +190,7 @@ class MixingFinder:
         axes = _batch_axes(here.before, layout.stride, batch)
         if op.is_a(ops.Resize) and is_suspect and axes == [0] and here.before[0] != here.after[0]:
             return here
-        links = op.axis_links(step.input_types, step.output_types)
+        links = links_of(op, step.input_types, step.output_types)
         if links is None or not axes:
             return None
         targets = {

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.graph import Link, Node, Value
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.node import as_value
 from opgraph.transforms.batch.batch_dim import Dims
 from opgraph.types import TensorType
@@ -47,7 +48,7 @@ def find_parallel_axes(node: Node, types: Sequence[TensorType | None] | None = N
     """
     if types is None:
         types = input_types(node)
-    links = node.op.axis_links(types, [value.tensor_type for value in node.outputs]) or ()
+    links = links_of(node.op, types, [value.tensor_type for value in node.outputs]) or ()
 
     # For each output, this has the links that end in each of its axes. A link whose `output` is None is for all.
     links_by_output: list[dict[int, list[Link]]] = []

@@ -20,6 +20,7 @@ from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.axis_map import links_of
 from opgraph.graph.node import as_value
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import propagate_annotations
@@ -262,7 +263,7 @@ def _is_uniform_along(value: Value, axis: int) -> bool:
         node = value.node
         if is_random(node) or any(x.tensor_type.known_dims is None for x in filter(None, node.inputs)):
             return False
-        all_links = node.op.axis_links(input_types(node), [output.tensor_type for output in node.outputs]) or ()
+        all_links = links_of(node.op, input_types(node), [output.tensor_type for output in node.outputs]) or ()
         links = [link for link in all_links if link.output_axis == axis and link.output in (None, value.index)]
         if any(link.reach is not None for link in links):  # The positions read windows or are shifted.
             return False

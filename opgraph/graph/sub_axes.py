@@ -1,0 +1,185 @@
+"""Parts of axes, and where they go in a reshape.
+
+A reshape keeps the order of the elements, and only groups them differently. So each axis can be written as a product
+of factors that both shapes have in common:
+
+    Shape          As factors
+    [N, 6, 4]      [N, 2*3, 4]
+    [2*N, 12]      [N*2, 3*4]
+
+A `SubAxis` is one such part of an axis. `locate_sub_axis` finds it again in another shape, and `reshape_factors` lists
+all the factors of two shapes. Sizes may be integers or formulas.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from opgraph.dims import Dim, equal
+from opgraph.dims.expr import ONE, as_dim, product
+from opgraph.dims.facts import NO_FACTS, Facts
+
+Size = TypeVar("Size", int, Dim)
+
+
+class SubAxis(NamedTuple, Generic[Size]):
+    """The middle part of an axis that is laid out as `[outer, size, rest]`.
+
+    A whole axis has an `outer` of 1, and the axis's own size. After `[4, T]` is flattened, the axis T has become the
+    sub-axis with an `outer` of 4 and the size T.
+
+    Attributes:
+        axis: The axis of the tensor.
+        outer: The product of the sizes that come before this part within the axis.
+        size: The size of this part.
+    """
+
+    axis: int
+    outer: Size
+    size: Size
+
+    def position(self, shape: Sequence[Size]) -> Size:
+        """Return the product of all sizes that come before this part in a tensor. No reshape changes it."""
+        return math.prod(shape[: self.axis], start=self.outer)
+
+    def rest(self, shape: Sequence[Size]) -> Size:
+        """Return the product of the sizes that come after this part within its axis."""
+        return shape[self.axis] // (self.outer * self.size)
+
+
+def exact_quotient(dividend: Size, divisor: Size, facts: Facts = NO_FACTS) -> Size | None:
+    """Return `dividend / divisor` if that is a whole number wherever the facts hold, and otherwise None."""
+    if divisor == 0:
+        return None
+    result = dividend // divisor
+    if result * divisor == dividend:
+        return result
+    if facts is not NO_FACTS and facts.decide(equal(result * divisor, dividend)):
+        return result
+    return None
+
+
+def sub_axis_at(position: Size, size: Size, shape: Sequence[Size], axis: int) -> SubAxis[Size] | None:
+    """Return the part of one axis that has this `position` and size, or None if that axis does not hold it whole."""
+    outer = exact_quotient(position, math.prod(shape[:axis]))  # type: ignore[type-var]
+    if outer is None or exact_quotient(shape[axis], outer * size) is None:  # type: ignore[type-var]
+        return None
+    return SubAxis(axis, outer, size)  # type: ignore[arg-type]
+
+
+def locate_sub_axis(part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]) -> SubAxis[Size] | None:
+    """Return where a part of an axis lies after a reshape, or None if the reshape spreads it over several axes.
+
+    Example:
+        >>> locate_sub_axis(SubAxis(axis=1, outer=1, size=6), (5, 6, 4), (30, 4))
+        SubAxis(axis=0, outer=5, size=6)
+    """
+    position = part.position(source)
+    for axis in range(len(target)):
+        found = sub_axis_at(position, part.size, target, axis)
+        if found is not None:
+            return found
+    return None
+
+
+class ReshapeFactor(NamedTuple):
+    """A factor that two shapes have in common, or a run of axes for which they have none.
+
+    Attributes:
+        size: The size of the factor, or the product of the sizes in the run.
+        source: Its parts in the first shape. A common factor has exactly one.
+        target: Its parts in the second shape. A common factor has exactly one.
+    """
+
+    size: Dim
+    source: tuple[SubAxis[Dim], ...]
+    target: tuple[SubAxis[Dim], ...]
+
+    @property
+    def is_common(self) -> bool:
+        """Whether this lies within one axis of each shape, so that its positions stay as they are."""
+        return len(self.source) == len(self.target) == 1
+
+
+def reshape_factors(source: Sequence[Dim], target: Sequence[Dim], facts: Facts = NO_FACTS) -> list[ReshapeFactor]:
+    """Split two shapes that have equally many elements into their factors, in the order of the elements.
+
+    Axes of size 1 have no factor. Where the shapes have nothing in common, as `[2, 3]` and `[3, 2]`, one entry covers
+    all the axes up to the point where both shapes end an axis again.
+
+    Example:
+        >>> factors = reshape_factors([og.dim("N"), og.dim(6)], [og.dim("2*N"), og.dim(3)])
+        >>> [(str(factor.size), factor.source[0].axis, factor.target[0].axis) for factor in factors]
+        [('N', 0, 0), ('2', 1, 0), ('3', 1, 1)]
+    """
+    left, right = _AxisReader(source), _AxisReader(target)
+    factors = []
+    while left.has_more and right.has_more:
+        size = _common_leading_factor(left.remaining, right.remaining, facts)
+        if size is not None:
+            factors.append(ReshapeFactor(size, (left.take(size, facts),), (right.take(size, facts),)))
+        else:
+            factors.append(_take_run(left, right, facts))
+    if left.has_more or right.has_more:  # These sizes are formulas that come to 1, or the tensor is empty.
+        source_parts, target_parts = left.take_all(), right.take_all()
+        size = product(part.size for part in source_parts)
+        factors.append(ReshapeFactor(size, source_parts, target_parts))
+    return factors
+
+
+class _AxisReader:
+    """Hands out the axes of a shape from left to right, a part at a time, and skips those of size 1."""
+
+    def __init__(self, shape: Sequence[Dim]) -> None:
+        self._pending = [SubAxis(axis, ONE, size) for axis, size in enumerate(shape) if size != 1]
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._pending)
+
+    @property
+    def remaining(self) -> Dim:
+        """The size that is left of the current axis."""
+        return self._pending[0].size
+
+    def pending_sizes(self) -> list[Dim]:
+        return [part.size for part in self._pending]
+
+    def take(self, size: Dim, facts: Facts) -> SubAxis[Dim]:
+        """Take a part of this size, which must divide what is left, from the current axis."""
+        axis, outer, remaining = self._pending.pop(0)
+        rest = ONE if _are_equal(remaining, size, facts) else remaining // size
+        if rest != 1:
+            self._pending.insert(0, SubAxis(axis, outer * size, rest))
+        return SubAxis(axis, outer, size)
+
+    def take_all(self, count: int | None = None) -> tuple[SubAxis[Dim], ...]:
+        """Take what is left of the next `count` axes, or of all."""
+        taken = tuple(self._pending[:count])
+        del self._pending[:count]
+        return taken
+
+
+def _are_equal(a: Dim, b: Dim, facts: Facts) -> bool:
+    return a == b or facts.decide(equal(a, b)) is True
+
+
+def _common_leading_factor(a: Dim, b: Dim, facts: Facts) -> Dim | None:
+    """Return a size other than 1 that divides both sizes, or None if none is found."""
+    if _are_equal(a, b, facts) or exact_quotient(b, a, facts) is not None:
+        return a
+    if exact_quotient(a, b, facts) is not None:
+        return b
+    if a.value and b.value and math.gcd(a.value, b.value) > 1:
+        return as_dim(math.gcd(a.value, b.value))
+    return None
+
+
+def _take_run(left: _AxisReader, right: _AxisReader, facts: Facts) -> ReshapeFactor:
+    """Take the fewest axes from both shapes whose sizes have the same product."""
+    source, target = left.pending_sizes(), right.pending_sizes()
+    counts = [(i, j) for i in range(1, len(source) + 1) for j in range(1, len(target) + 1)]
+    for i, j in sorted(counts, key=sum):
+        if _are_equal(product(source[:i]), product(target[:j]), facts):
+            return ReshapeFactor(product(source[:i]), left.take_all(i), right.take_all(j))
+    return ReshapeFactor(product(source), left.take_all(), right.take_all())
