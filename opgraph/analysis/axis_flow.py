@@ -16,7 +16,7 @@ from opgraph import ops
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Link, Node, Op, Value
-from opgraph.graph.axis_map import links_of
+from opgraph.graph.axis_map import AxisMap, axis_map
 from opgraph.graph.transformer import Transformer
 from opgraph.passes.randomness import is_random
 from opgraph.types import TensorType
@@ -34,8 +34,7 @@ class FlowStep(NamedTuple):
         op: The op of this step. Within a decomposition it differs from `node.op`.
         inputs: The numbers of the tensors that the step reads, with None for an omitted input.
         outputs: The numbers of the tensors that it gives.
-        links: How its axes are linked. If there are none, it reads all of every input, unless it is a view.
-        is_view: Whether it has no links and only reshapes its first input, keeping the order of the elements.
+        axes: The description of its axes. If the op gives none, or a shape is not static, every axis is opaque.
         is_random: Whether it gives other numbers in each run.
     """
 
@@ -43,9 +42,18 @@ class FlowStep(NamedTuple):
     op: Op
     inputs: tuple[int | None, ...]
     outputs: tuple[int, ...]
-    links: Sequence[Link]
-    is_view: bool
+    axes: AxisMap
     is_random: bool
+
+    @property
+    def links(self) -> Sequence[Link]:
+        """How the axes are linked. If there are none, the step reads all of every input, unless it is a view."""
+        return self.axes.links
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the step has no links and only reshapes its first input, keeping the order of the elements."""
+        return self.axes.is_reshape
 
     @property
     def reads_only_shapes(self) -> bool:
@@ -60,7 +68,7 @@ class FlowStep(NamedTuple):
 
     def links_between(self, input_index: int, output_index: int) -> list[Link]:
         """Return the links from one input to one output. A link whose `output` is None is for all outputs."""
-        return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
+        return self.axes.links_between(input_index, output_index)
 
 
 def validate_sizes(graph: Graph, sizes: Mapping[SymbolLike, int]) -> dict[str, int]:
@@ -132,20 +140,17 @@ class AxisFlow(Transformer[int]):
         output_types = [value.tensor_type for value in node.outputs]
         all_types = (*input_types, *output_types)
         is_static = not node.subgraphs and all(x is None or x.static_shape is not None for x in all_types)
-        links = links_of(op, input_types, output_types) if is_static and inputs else None
+        axes = axis_map(op, input_types, output_types) if is_static and inputs else None
         reads_data = any(self.holds_data[tensor] for tensor in inputs if tensor is not None)
         holds_data = reads_data and not op.is_a(_SHAPE_READERS)
-        is_view = is_static and op.is_view
 
-        if holds_data and is_static and links is None and not is_view:
+        if holds_data and is_static and axes is None:
             decomposed_outputs = self.decompose(node)  # The list is empty if the op has no decomposition.
             if len(decomposed_outputs) >= len(node.outputs):
                 return self.run_decomposition(decomposed_outputs)
         outputs = tuple(self._add_tensor(value, holds_data) for value in node.outputs)
-        step = FlowStep(
-            self._model_node, op, inputs, outputs, links or (), is_view=is_view and not links, is_random=is_random(node)
-        )
-        self.steps.append(step)
+        axes = axes or AxisMap(input_types, output_types, ())
+        self.steps.append(FlowStep(self._model_node, op, inputs, outputs, axes, is_random(node)))
         return outputs
 
     def _add_tensor(self, value: Value, holds_data: bool) -> int:

@@ -11,16 +11,42 @@ each input is a product of factors. For a MatMul of `[B, M, K]` and `[K, N]` the
 
 Links that share an axis become one factor. An axis that the op does not mention becomes an opaque one. An op that only
 reshapes its input needs to say nothing, since its factors follow from the two shapes.
+
+`AxisMap.forward` and `AxisMap.backward` take an axis, or a part of one, through the node. Each way that it takes is a
+`Passage`. `analysis/axis_flow.py` repeats that step over a whole graph.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from opgraph.graph.axes import AxisLinks, Factor, FactorKind, Link, Place
 from opgraph.graph.op import Op
-from opgraph.graph.sub_axes import reshape_factors
+from opgraph.graph.sub_axes import Size, SubAxis, reshape_factors, split_sub_axis
 from opgraph.types import TensorType
+
+
+class Passage(NamedTuple, Generic[Size]):
+    """One way by which a part of an axis passes through a node, from an input to an output or the other way round.
+
+    Attributes:
+        kind: How the op treats the positions on the way.
+        start: The part that passes. It is a piece of the one that was asked about if a reshape splits that.
+        tensor: The index of the output (or, backward, the input) at which it arrives. It is None if the part arrives
+            nowhere, because the op reduces it, reads it whole, or makes it anew.
+        end: Where it lies in that tensor. After a window that is the whole axis. It is None if the part is no longer a
+            part of one axis there: it is broadcast, a window slides over an axis of which it is only a part, or a
+            reshape cuts it unevenly.
+        link: The link that it follows, if any. That has the window.
+        factor: The reduction, scan or opaque factor that it follows, if the op states one.
+    """
+
+    kind: FactorKind
+    start: SubAxis[Size]
+    tensor: int | None = None
+    end: SubAxis[Size] | None = None
+    link: Link | None = None
+    factor: Factor | None = None
 
 
 class AxisMap:
@@ -69,6 +95,41 @@ class AxisMap:
         """Return the links from one input to one output. A link whose `output` is None is for all outputs."""
         return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
 
+    def forward(self, index: int, part: SubAxis[Size]) -> list[Passage[Size]]:
+        """Return the ways by which a part of an axis of one input reaches the outputs. There is at least one.
+
+        The sizes are formulas if those of `part` are. Integers may be used only if the node's shapes are static. An
+        output that no passage names may depend on all positions of the part.
+        """
+        source = _shape_for(self.input_types[index], part)
+        if self.is_reshape and index == 0:
+            return _through_reshape(part, source, _shape_for(self.output_types[0], part))
+        passages = []
+        for link in self.links:
+            if link.input == index and link.axis == part.axis:
+                for output in range(len(self.output_types)) if link.output is None else [link.output]:
+                    target = _shape_for(self.output_types[output], part)
+                    passages.append(_through_link(link, part, source, output, link.output_axis, target))
+        for factor in self._stated_factors:
+            if any(place[:2] == (index, part.axis) for place in factor.inputs):
+                passages += _through_factor(factor, part, source, factor.outputs, self.output_types)
+        return passages or [Passage(FactorKind.OPAQUE, part)]
+
+    def backward(self, index: int, part: SubAxis[Size]) -> list[Passage[Size]]:
+        """Return the ways by which a part of an axis of one output comes from the inputs. This mirrors `forward`."""
+        source = _shape_for(self.output_types[index], part)
+        if self.is_reshape and index == 0:
+            return _through_reshape(part, source, _shape_for(self.input_types[0], part))
+        passages = []
+        for link in self.links:
+            if link.output_axis == part.axis and link.output in (None, index):
+                target = _shape_for(self.input_types[link.input], part)
+                passages.append(_through_link(link, part, source, link.input, link.axis, target))
+        for factor in self._stated_factors:
+            if any(place[:2] == (index, part.axis) for place in factor.outputs):
+                passages += _through_factor(factor, part, source, factor.inputs, self.input_types)
+        return passages or [Passage(FactorKind.OPAQUE, part)]
+
     def _linked_factors(self) -> list[Factor]:
         """Return one factor for each group of links that are connected through the axes that they share."""
         groups: list[_LinkGroup] = []
@@ -112,6 +173,50 @@ class _LinkGroup(NamedTuple):
 
     def joined_with(self, earlier: "_LinkGroup") -> "_LinkGroup":
         return _LinkGroup(earlier.links + self.links, earlier.inputs | self.inputs, earlier.outputs | self.outputs)
+
+
+def _shape_for(tensor_type: TensorType | None, part: SubAxis[Size]) -> Sequence[Size]:
+    """Return a tensor's shape in the kind of sizes that `part` has, which is integers or formulas."""
+    assert tensor_type is not None
+    if isinstance(part.size, int):
+        assert tensor_type.static_shape is not None
+        return tensor_type.static_shape
+    return tensor_type.dims
+
+
+def _through_reshape(part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]) -> list[Passage[Size]]:
+    pieces = split_sub_axis(part, source, target)
+    if pieces is None:
+        return [Passage(FactorKind.OPAQUE, part, tensor=0)]
+    return [Passage(FactorKind.POINTWISE, start, 0, end) for start, end in pieces]
+
+
+def _through_link(
+    link: Link, part: SubAxis[Size], source: Sequence[Size], tensor: int, axis: int, target: Sequence[Size]
+) -> Passage[Size]:
+    """Return the passage along a link, in either direction, to an axis of the tensor whose shape is `target`."""
+    if link.reach is None:
+        end = SubAxis(axis, part.outer, part.size) if source[part.axis] == target[axis] else None
+        return Passage(FactorKind.POINTWISE, part, tensor, end, link)
+    is_whole_axis = part.size == source[part.axis]
+    end = SubAxis(axis, part.outer, target[axis]) if is_whole_axis else None
+    return Passage(FactorKind.WINDOW, part, tensor, end, link)
+
+
+def _through_factor(
+    factor: Factor,
+    part: SubAxis[Size],
+    source: Sequence[Size],
+    places: Sequence[Place],
+    types: Sequence[TensorType | None],
+) -> list[Passage[Size]]:
+    """Return the passages to a factor's places on the other side of the node, whose tensors have these types."""
+    passages = []
+    for tensor, axis, _ in places:
+        has_same_size = source[part.axis] == _shape_for(types[tensor], part)[axis]
+        end = SubAxis(axis, part.outer, part.size) if has_same_size else None
+        passages.append(Passage(factor.kind, part, tensor, end, factor=factor))
+    return passages or [Passage(factor.kind, part, factor=factor)]
 
 
 def axis_map(op: Op, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> AxisMap | None:

@@ -7,8 +7,9 @@ of factors that both shapes have in common:
     [N, 6, 4]      [N, 2*3, 4]
     [2*N, 12]      [N*2, 3*4]
 
-A `SubAxis` is one such part of an axis. `locate_sub_axis` finds it again in another shape, and `reshape_factors` lists
-all the factors of two shapes. Sizes may be integers or formulas.
+A `SubAxis` is one such part of an axis. `locate_sub_axis` finds it again in another shape, `split_sub_axis` does so
+even if it is spread over several axes there, and `reshape_factors` lists all the factors of two shapes. Sizes may be
+integers or formulas.
 """
 
 import math
@@ -79,6 +80,40 @@ def locate_sub_axis(part: SubAxis[Size], source: Sequence[Size], target: Sequenc
         found = sub_axis_at(position, part.size, target, axis)
         if found is not None:
             return found
+    return None
+
+
+def split_sub_axis(
+    part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]
+) -> list[tuple[SubAxis[Size], SubAxis[Size]]] | None:
+    """Cut a part of an axis into the pieces that a reshape puts into different axes.
+
+    Returns:
+        Each piece as it lies in `source` and in `target`, outermost first. None if the axes of `target` do not divide
+        the part evenly.
+
+    Example:
+        >>> for before, after in split_sub_axis(SubAxis(axis=1, outer=1, size=6), (5, 6), (10, 3)):
+        ...     print(tuple(before), tuple(after))
+        (1, 1, 2) (0, 5, 2)
+        (1, 2, 3) (1, 1, 3)
+    """
+    found = locate_sub_axis(part, source, target)
+    if found is not None:
+        return [(part, found)]
+    pieces = []
+    for axis, axis_size in enumerate(target):
+        position = part.position(source)
+        found = sub_axis_at(position, part.size, target, axis)
+        if found is not None:
+            return [*pieces, (part, found)]
+        # Otherwise the part may begin in this axis, and fill what is left of it.
+        outer = exact_quotient(position, math.prod(target[:axis]))  # type: ignore[type-var]
+        room = None if outer is None else exact_quotient(axis_size, outer)  # type: ignore[type-var]
+        remainder = None if room is None or room == 1 else exact_quotient(part.size, room)  # type: ignore[type-var]
+        if remainder is not None:
+            pieces.append((SubAxis(part.axis, part.outer, room), SubAxis(axis, outer, room)))
+            part = SubAxis(part.axis, part.outer * room, remainder)
     return None
 
 
