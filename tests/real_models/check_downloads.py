@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 
 import opgraph as og
+from tests.real_models import downloads
 from tests.support import assert_same, grade_shapes, run_ort, runtime_shapes
 
 
@@ -18,9 +18,9 @@ def assert_nothing_wrong(graph, shapes, sizes):
     return inexact
 
 
-@pytest.mark.parametrize("file", ["model", "model_quantized"])
-def test_minilm(file):
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+@pytest.mark.parametrize("is_quantized", [False, True], ids=["float", "quantized"])
+def test_minilm(is_quantized):
+    path = downloads.minilm_quantized() if is_quantized else downloads.minilm()
     model, graph = onnx.load(path), og.load(path)
     og.infer_shapes(graph)
     for batch, length in (1, 1), (3, 17):
@@ -30,14 +30,14 @@ def test_minilm(file):
         inexact = assert_nothing_wrong(graph, runtime_shapes(model, feed), sizes)
         assert not inexact
         (actual,), (expected,) = og.evaluate(graph, feed).values(), run_ort(model, feed)
-        if file == "model":
+        if not is_quantized:
             assert_same([actual], [expected], atol=1e-4)
         else:  # One different rounding shifts every later value by a quantization step.
             assert np.corrcoef(actual.ravel(), expected.ravel())[0, 1] > 0.99
 
 
 def test_piper_voice():
-    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    path = downloads.piper()
     graph = og.load(path)
     og.infer_shapes(graph)
     for length in 3, 21:

@@ -35,10 +35,15 @@ def _models_in(package):
             return {name: wheel.read(name) for name in wheel.namelist() if name.endswith(".onnx")}
 
 
+def read(package, ending):
+    """Return the bytes of the one ONNX file in a package's wheel whose path has the given ending."""
+    (data,) = (data for path, data in _models_in(package).items() if path.endswith(ending))
+    return data
+
+
 def load(name):
     """Return the named model of FILES, and a feed for each of its runs."""
     package, ending, cases = FILES[name]
-    (data,) = (data for path, data in _models_in(package).items() if path.endswith(ending))
     rng = np.random.default_rng(0)
 
     def make_input(key, shape):
@@ -49,4 +54,4 @@ def load(name):
     feeds = []
     for case in cases:
         feeds.append({key: make_input(key, shape) for key, shape in case.items()})
-    return onnx.load_from_string(data), feeds
+    return onnx.load_from_string(read(package, ending)), feeds
