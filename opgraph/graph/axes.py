@@ -123,8 +123,9 @@ class Factor(NamedTuple):
             one result for each input position, in the same order, as a Softmax does.
         links: For a pointwise factor or a window, the links from which it was made. They hold the windows.
         neutral: For a reduction or a scan, a number that changes no other position's result if every input holds it
-            at a further position. An infinity stands for the extreme of an integer type too. None if there is no such
-            number, as for a mean.
+            at a further position. An infinity stands for the extreme of an integer or boolean type too. None if there
+            is no such number, as for a mean. The further position must come after the others, since a result may be
+            an index, as that of ArgMax is.
         is_reversed: For a scan, whether a position may read later ones, as in a backward or bidirectional LSTM.
         size: The size of the factor if it is only a part of some axis, and otherwise None.
     """
@@ -164,6 +165,11 @@ def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reverse
 def opaque(inputs: _Axes, outputs: _Axes = ()) -> Factor:
     """Return a factor that is read whole. This is the default, so it is needed only to name its places in `outputs`."""
     return Factor(FactorKind.OPAQUE, _places(inputs), _places(outputs))
+
+
+def opaque_in_place(axes: Iterable[int]) -> list[Factor]:
+    """Return an opaque factor for each of these axes of the first input, which the first output has too."""
+    return [opaque([(0, axis)], [(0, axis)]) for axis in axes]
 
 
 def _places(axes: _Axes) -> tuple[Place, ...]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from opgraph.graph.axis_map import axis_map
 
 
 @pytest.mark.parametrize(("rank", "trans_a", "trans_b"), list(itertools.product([1, 2, 3, 4], [0, 1], [0, 1])))
@@ -13,7 +14,7 @@ def test_a_linked_position_changes_only_that_position_of_the_output(rank, trans_
     op = og.ops.Gemm(trans_a=trans_a, trans_b=trans_b)
     arrays = [np.ones([3] * rank, np.float32), np.ones([3, 3], np.float32), np.ones([3], np.float32)]
     result = op.compute(*arrays)
-    links = op.axis_links([og.Tensor(array).type for array in arrays], [og.Tensor(result).type])
+    links = axis_map(op, [og.Tensor(array).type for array in arrays], [og.Tensor(result).type]).links
     assert {link.output_axis for link in links} == set(range(rank))
     for link in links:
         changed_arrays = [array.copy() for array in arrays]

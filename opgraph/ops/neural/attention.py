@@ -18,6 +18,7 @@ from opgraph.dims import Dim, at_least, divisible, equal
 from opgraph.dims.expr import as_dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value, constant
+from opgraph.graph.axes import AxisLinks, Factor, opaque, opaque_in_place, reduction
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import (
@@ -47,6 +48,7 @@ from opgraph.types.element_type import FLOATS
 
 _MASK_INDEX = 3  # The position of the mask among Attention's inputs.
 _PAST_KEY_INDEX = 4
+_SCORES_INDEX = 3  # The position of the scores among its outputs.
 _MASKED_SCORES_MODE = 2  # The `qk_matmul_output_mode` that gives the scores after the mask is added.
 
 
@@ -296,13 +298,37 @@ class Attention(Op):
         # Each element of the queries is multiplied once for each key, and each element of the result sums as many.
         return (inputs[0].size + outputs[0].size) * key_count
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
         links = []
         for index, x in enumerate(inputs):
             is_mask = index == _MASK_INDEX
             if x is not None and (not is_mask or x.rank == 4):  # A mask of a lower rank has no batch axis.
                 links.append(Link(input=index, axis=0, output_axis=0, broadcasts=is_mask))
-        return links
+        q, k, v = inputs[:3]
+        mask, past_key = (*inputs[_MASK_INDEX:], None, None)[:2]
+        described: list[Link | Factor] = [*links, *self._query_links(q, mask, len(outputs))]
+        if q.rank == 4:
+            described.append(opaque([(0, 1)], [(0, 1)]))
+        if len(outputs) == 1:  # The further outputs would keep the keys and their features apart.
+            keys = [(1, k.rank - 2), (2, v.rank - 2)]
+            if past_key is not None:
+                described.append(reduction([(_PAST_KEY_INDEX, 2), (_PAST_KEY_INDEX + 1, 2)], neutral=None))
+            elif mask is not None and mask.dims[-1:] == (k.dims[-2],):
+                keys.append((_MASK_INDEX, mask.rank - 1))
+            described.append(reduction(keys, neutral=None))
+        return described
+
+    def _query_links(self, q: TensorType, mask: TensorType | None, output_count: int) -> AxisLinks:
+        """Describe the axis of the queries, which the mask, the result and the scores have too."""
+        input_axes = [(0, q.rank - 2)]
+        if mask is not None and mask.rank > 1 and (mask.dims[-2] != 1 or q.dims[-2] == 1):
+            input_axes.append((_MASK_INDEX, mask.rank - 2))
+        output_axes = [(0, q.rank - 2), (_SCORES_INDEX, 2)] if output_count > _SCORES_INDEX else [(0, q.rank - 2)]
+        depends_on_position = self.is_causal or self.left_window_size >= 0 or self.right_window_size >= 0
+        mask_may_broadcast = len(input_axes) > 1 and mask is not None and mask.dims[-2] != q.dims[-2]
+        if depends_on_position or mask_may_broadcast:
+            return [opaque(input_axes, output_axes)]
+        return [Link(index, axis, to, output=output) for index, axis in input_axes for output, to in output_axes]
 
 
 class RotaryEmbedding(Op):
@@ -381,10 +407,17 @@ class RotaryEmbedding(Op):
             result = Concat(axis=3)(result, heads[..., self.rotary_embedding_dim :])
         return merge_heads(result, len(x.shape))
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        has_positions = len(inputs) > 3 and inputs[3] is not None
-        batched_inputs = (0, 3) if has_positions else (0, 1, 2)  # With positions, all samples share the tables.
-        return [Link(input=index, axis=0, output_axis=0) for index in batched_inputs]
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        step_axis = x.rank - 2
+        described: list[Link | Factor]
+        if len(inputs) > 3 and inputs[3] is not None:
+            # All samples share the tables. A runtime may want a row of them for each step, so the steps get no link.
+            described = [Link(0, 0, 0), Link(3, 0, 0), opaque([(0, step_axis), (3, 1)], [(0, step_axis)])]
+        else:
+            described = [Link(index, 0, 0) for index in range(3)]
+            described += [Link(0, step_axis, step_axis), Link(1, 1, step_axis), Link(2, 1, step_axis)]
+        return [*described, *opaque_in_place(axis for axis in range(1, x.rank) if axis != step_axis)]
 
 
 # Going between the two layouts: for types, for values in a graph, and for arrays.

@@ -18,10 +18,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opgraph.dims import Dim, at_least, divisible
-from opgraph.dims.expr import product
+from opgraph.dims.expr import as_dim, product
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Reach, Value
-from opgraph.graph.axes import identity_links, window_links
+from opgraph.graph.axes import AxisLinks, Factor, identity_links, reduction, window_links
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.window import PadType, Window, WindowAxis
 from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
@@ -126,18 +126,27 @@ class Convolution(Windowed):
         kernel = self._static_kernel(inputs[self._weights_index])
         return self.window_for(kernel) if kernel else None
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        links = [Link(input=0, axis=0, output_axis=0)]
+    def _zero_of(self, inputs: Sequence[TensorType]) -> float | None:
+        """Return the number in the first input that stands for 0, or None if it is not known."""
+        return 0
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x, zero = inputs[0], self._zero_of(inputs)
+        described: list[Link | Factor] = [Link(input=0, axis=0, output_axis=0)]
         window = self.sliding_window(inputs)
         if window is not None:
-            links += window_links(window, inputs[0])
-        channels, filters = inputs[0].dims[1].value, outputs[0].dims[1].value
-        is_depthwise = self.group > 1 and channels == self.group
-        if is_depthwise and filters:
+            described += window_links(window, x, fill=zero)
+        channels, filters = x.dims[1].value, outputs[0].dims[1].value
+        if self.group == 1:
+            neutral = 0 if zero == 0 else None  # The weights may be of a type that cannot hold another zero point.
+            described.append(reduction([(0, 1), (self._weights_index, 1)], neutral))
+        elif channels == self.group and filters:
             # Each input channel feeds its own run of output channels, but each of those has another filter.
             reach = Reach(stride=1, first=0, last=0, divisor=filters // self.group, is_regular=False)
-            links.append(Link(input=0, axis=1, output_axis=1, reach=reach))
-        return links
+            described.append(Link(input=0, axis=1, output_axis=1, reach=reach))
+        else:  # A further channel would move the borders between the groups, so none is neutral.
+            described.append(reduction([(0, 1)], neutral=None))
+        return described
 
 
 class Conv(Convolution):
@@ -299,19 +308,24 @@ class ConvTranspose(Convolution):
         by_input_channel = np.repeat(scale.reshape(self.group, -1), shape[0] // self.group, 0)
         return by_input_channel.reshape(*shape[:2], *[1] * (len(shape) - 2))
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        sizes, kernel = inputs[0].dims[2:], inputs[1].dims[2:]
-        links = [Link(input=0, axis=0, output_axis=0)]
-        if sizes and all(size.is_static for size in (*sizes, *kernel)):
-            window = self.window_for([int(size) for size in kernel])
-            _, pads_begin = self._output_sizes_and_pads(window, [int(size) for size in sizes])
-            spatial_axes = zip(window.strides, window.extents, window.dilations, pads_begin)
-            for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x, w = inputs[:2]
+        channels = reduction([(0, 1), (1, 0)], neutral=0 if self.group == 1 else None)
+        described: list[Link | Factor] = [Link(input=0, axis=0, output_axis=0), channels]
+        kernel = self.kernel or tuple(size.value or 0 for size in w.dims[2:])
+        if not kernel or not all(kernel):
+            return described
+        window = self.window_for(kernel)
+        _, pads_begin = self._output_sizes_and_pads(window, x.dims[2:])
+        spatial_axes = zip(window.strides, window.extents, window.dilations, (as_dim(pad).value for pad in pads_begin))
+        for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
+            if pad is not None:  # With `output_shape`, the pad may depend on a symbolic size.
                 # Input `j` adds to `extent` outputs from `j*stride - pad` on. So output `i` reads the inputs from
                 # `(i + pad - extent + stride) // stride` to `(i + pad) // stride`.
-                reach = Reach(stride=1, first=pad - extent + stride, last=pad, divisor=stride, dilation=dilation)
-                links.append(Link(input=0, axis=axis, output_axis=axis, reach=reach))
-        return links
+                pad = max(pad, 0)  # An output that is longer than the full one is extended only at its end.
+                reach = Reach(1, first=pad - extent + stride, last=pad, divisor=stride, dilation=dilation, fill=0)
+                described.append(Link(input=0, axis=axis, output_axis=axis, reach=reach))
+        return described
 
 
 class Col2Im(Windowed):

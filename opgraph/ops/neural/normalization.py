@@ -23,7 +23,16 @@ import numpy as np
 
 from opgraph.dims import Dim, divisible, equal
 from opgraph.graph import Context, Link, Op, Reach, Value
-from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
+from opgraph.graph.axes import (
+    AxisLinks,
+    Factor,
+    broadcast_links,
+    identity_links,
+    identity_links_except,
+    opaque,
+    opaque_in_place,
+    reduction,
+)
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.constants import int64_constant
@@ -117,12 +126,14 @@ class BatchNormalization(Op):
             factor, offset = align_to_channels(factor, x), align_to_channels(offset, x)
         return cast_to(data * factor + offset, x.dtype), *training_outputs
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
         x, *parameters = inputs
         if self.training_mode or len(outputs) > 1:
-            return []  # The statistics come from every sample and every position.
-        is_per_channel = all(parameter.rank == 1 for parameter in parameters)
-        return identity_links(0, [0, *range(2, x.rank)] if is_per_channel else [0])
+            return opaque_in_place(range(x.rank))  # The statistics come from every sample and every position.
+        if any(parameter.rank != 1 for parameter in parameters):
+            return [*identity_links(0, [0]), *opaque_in_place(range(1, x.rank))]
+        parameter_links = _channel_parameter_links(inputs) if x.rank > 1 else []
+        return [*identity_links_except(x), *parameter_links]
 
 
 class InstanceNormalization(Op):
@@ -150,8 +161,9 @@ class InstanceNormalization(Op):
         result, _, _ = _standardize(x, range(2, len(x.shape)), self.epsilon)
         return cast_to(result, x.dtype) * align_to_channels(scale, x) + align_to_channels(bias, x)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links(0, [0])
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        spatial_factors = opaque_in_place(range(2, inputs[0].rank))
+        return [*identity_links(0, [0, 1]), *_channel_parameter_links(inputs), *spatial_factors]
 
 
 class GroupNormalization(Op):
@@ -202,8 +214,8 @@ class GroupNormalization(Op):
         result = Reshape()(cast_to(groups, x.dtype), Shape()(x))
         return result * align_to_channels(scale, x) + align_to_channels(bias, x)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links(0, [0])
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        return [*identity_links(0, [0]), *opaque_in_place(range(1, inputs[0].rank))]
 
 
 class _LastAxesNormalization(Op):
@@ -231,11 +243,17 @@ class _LastAxesNormalization(Op):
         """Return the normalised axes. With a negative `axis` they are negative too, so the rank need not be known."""
         return range(self.axis, 0 if self.axis < 0 else len(x.shape))
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        rank = inputs[0].rank
-        axis = self.axis % rank
-        parameter_links = [link for link in broadcast_links(inputs, rank) if link.input > 0 and link.output_axis < axis]
-        return [*identity_links(0, range(axis)), *parameter_links]
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        first_axis = self.axis % x.rank
+        parameter_links = [link for link in broadcast_links(inputs, x.rank) if link.input > 0]
+        described: list[Link | Factor] = [*identity_links(0, range(first_axis))]
+        described += [link for link in parameter_links if link.output_axis < first_axis]
+        for axis in range(first_axis, x.rank):
+            aligned = [(link.input, link.axis) for link in parameter_links if link.output_axis == axis]
+            not_broadcast = [(index, own) for index, own in aligned if inputs[index].dims[own] != 1]
+            described.append(opaque([(0, axis), *not_broadcast], [(0, axis)]))
+        return described
 
 
 class LayerNormalization(_LastAxesNormalization):
@@ -337,8 +355,10 @@ class MeanVarianceNormalization(Op):
         deviation = Sqrt()(ReduceMean()(centered * centered, axes))
         return cast_to(centered / (deviation + self.epsilon), x.dtype)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0], *self.axes) if self.axes else []
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        axes = sorted({axis % x.rank for axis in self.axes or range(x.rank)})
+        return [*identity_links_except(x, *axes), *opaque_in_place(axes)]
 
 
 class LpNormalization(Op):
@@ -367,8 +387,10 @@ class LpNormalization(Op):
         norm = reduction(data, [self.axis])
         return cast_to(data / Where()(norm != 0, norm, 1), x.dtype)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0], self.axis)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        normalized = [(0, self.axis % x.rank)]
+        return [*identity_links_except(x, self.axis), reduction(normalized, neutral=0, outputs=normalized)]
 
 
 class LRN(Op):
@@ -417,8 +439,13 @@ class LRN(Op):
 
     def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
         before, after = self._neighbor_counts()
-        channel_link = Link(input=0, axis=1, output_axis=1, reach=Reach(stride=1, first=-before, last=after))
+        channel_link = Link(input=0, axis=1, output_axis=1, reach=Reach(stride=1, first=-before, last=after, fill=0))
         return [*identity_links_except(inputs[0], 1), channel_link]
+
+
+def _channel_parameter_links(inputs: Sequence[TensorType]) -> list[Link]:
+    """Link every input but the first, each of which has one element for each channel, to the output's channels."""
+    return [Link(input=index, axis=0, output_axis=1) for index in range(1, len(inputs))]
 
 
 # Helpers for the kernels.

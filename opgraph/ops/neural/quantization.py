@@ -14,8 +14,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph.dims import equal
-from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph import Context, Op, Value
+from opgraph.graph.axes import AxisLinks, identity_links_except, opaque_in_place, reduction
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import arange, as_scalar, cast_to, size_of, unsqueeze_to_axis, upcast_floats
 from opgraph.ops.common.arrays import align_to_axis, finite_range, has_nan, is_finite, widen_floats
@@ -91,11 +91,13 @@ class _LinearQuantization(Op):
             return unsqueeze_to_axis(vector, self.axis, rank)
         return Gather(axis=self.axis)(parameter, arange(size_of(x, self.axis)) / self.block_size)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks | None:
         if self.block_size:
             return None
         x, scale = inputs[:2]
-        return identity_links_except(x) if scale.size == 1 else identity_links_except(x, self.axis)
+        if scale.size == 1:
+            return identity_links_except(x)
+        return [*identity_links_except(x, self.axis), *opaque_in_place([self.axis % x.rank] if x.rank else [])]
 
 
 class QuantizeLinear(_LinearQuantization):
@@ -239,6 +241,10 @@ class DynamicQuantizeLinear(Op):
         scale = Where()(high > low, (high - low) / _UINT8_STEPS, 1)
         zero = round_and_saturate(-low / scale, None, ElementType.UINT8)
         return QuantizeLinear()(x, scale, zero), scale, zero
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        # The range always includes 0, so further zeros do not widen it.
+        return [reduction([(0, axis)], neutral=0, outputs=[(0, axis)]) for axis in range(inputs[0].rank)]
 
 
 def round_and_saturate_array(x: Array, zero: Array | int, dtype: np.dtype[np.generic]) -> Array:

@@ -18,6 +18,7 @@ from opgraph.dims import Dim, equal
 from opgraph.dims.conditions import FALSE
 from opgraph.dims.expr import product
 from opgraph.graph import Context, Link, Op, Value
+from opgraph.graph.axes import AxisLinks, Factor, opaque
 from opgraph.graph.inference.session import Strength
 from opgraph.graph.traits import Prefer
 from opgraph.ops.building.helpers import as_scalar, cast_to, unsqueeze_to_axis, upcast_floats
@@ -27,7 +28,7 @@ from opgraph.ops.elementwise.unary import Round
 from opgraph.ops.neural.convolution import Conv, Convolution
 from opgraph.ops.neural.exact_sums import exact_channel_ranges
 from opgraph.ops.neural.quantization import round_and_saturate, round_and_saturate_array
-from opgraph.ops.numerical.products import MatMul, matmul, matmul_dims, matmul_links
+from opgraph.ops.numerical.products import MatMul, inner_factor, matmul, matmul_dims, matmul_links
 from opgraph.ops.tensors.indexing import Gather
 from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import INTEGERS, NUMBERS
@@ -65,9 +66,10 @@ class MatMulInteger(Op):
     def decompose(self, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
         return _center(a, a_zero, -2, _INT32) @ _center(b, b_zero, -1, _INT32)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
-        a_zero = inputs[2:3]
-        return _quantized_matmul_links(inputs, b_index=1, row_parameters=a_zero, rank=outputs[0].rank)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks | None:
+        a_zero, b_zero = (*inputs[2:], None, None)[:2]
+        neutral = _neutral_operand(a_zero, b_zero)
+        return _quantized_matmul_links(inputs, 1, row_parameters=[a_zero], neutral=neutral, rank=outputs[0].rank)
 
 
 class QLinearMatMul(Op):
@@ -113,10 +115,10 @@ class QLinearMatMul(Op):
         factor = sum_scale / as_scalar(upcast_floats(scale))
         return round_and_saturate(sums * factor, as_scalar(zero), zero.dtype)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link] | None:
-        _, a_scale, a_zero, _, _, _, scale, zero = inputs
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks | None:
+        _, a_scale, a_zero, _, _, b_zero, scale, zero = inputs
         row_parameters = [a_scale, a_zero, scale, zero]
-        return _quantized_matmul_links(inputs, b_index=3, row_parameters=row_parameters, rank=outputs[0].rank)
+        return _quantized_matmul_links(inputs, 3, row_parameters, _neutral_operand(a_zero, b_zero), outputs[0].rank)
 
 
 class ConvInteger(Convolution):
@@ -151,6 +153,9 @@ class ConvInteger(Convolution):
         if channel_ranges is None:
             return None
         return _convolve_in_parts(self, x, x_zero, w, w_zero, channel_ranges)
+
+    def _zero_of(self, inputs: Sequence[TensorType]) -> float | None:
+        return _known_zero_point(inputs[2] if len(inputs) > 2 else None)
 
 
 class QLinearConv(Convolution):
@@ -210,6 +215,9 @@ class QLinearConv(Convolution):
         factor = as_scalar(x_scale) * _align(w_scale, 1, len(x.shape)) / as_scalar(scale)
         return round_and_saturate(sums * factor, as_scalar(zero), zero.dtype)
 
+    def _zero_of(self, inputs: Sequence[TensorType]) -> float | None:
+        return _known_zero_point(inputs[2])
+
 
 # Helpers for the shape rules and the axis links. A *parameter* is a scale or a zero point.
 
@@ -239,23 +247,44 @@ def _expect_parameter_shapes(
         ctx.expect(equal(scale_count, zero_count), "there must be a zero point for each scale", Strength.MAYBE)
 
 
+def _known_zero_point(zero: TensorType | None) -> float | None:
+    """Return the number that all elements of a zero point are known to hold, or None. One that is left out is 0."""
+    numbers = {0} if zero is None else set(zero.values or ())
+    return numbers.pop() if len(numbers) == 1 else None
+
+
+def _neutral_operand(a_zero: TensorType | None, b_zero: TensorType | None) -> float | None:
+    """Return a number whose product with itself adds nothing to a sum. Either operand's zero point is one."""
+    known = [zero for zero in map(_known_zero_point, (a_zero, b_zero)) if zero is not None]
+    # One operand may be signed and the other not, and both must be able to hold the number.
+    return min((zero for zero in known if 0 <= zero <= np.iinfo(np.int8).max), default=None)
+
+
 def _quantized_matmul_links(
-    inputs: Sequence[TensorType], b_index: int, row_parameters: Sequence[TensorType | None], rank: int
-) -> list[Link] | None:
+    inputs: Sequence[TensorType],
+    b_index: int,
+    row_parameters: Sequence[TensorType | None],
+    neutral: float | None,
+    rank: int,
+) -> AxisLinks | None:
     """Link the batch axes of both matrices and the rows of the first, unless a parameter varies along them.
 
     Args:
         inputs: The types of all inputs. The first matrix is the first of them.
         b_index: The position of the second matrix.
         row_parameters: The parameters that might have an element for each row.
+        neutral: The neutral element of the inner axis.
         rank: The rank of the output.
     """
     parameters = [x for index, x in enumerate(inputs) if x is not None and index not in (0, b_index)]
     if any(x.rank > 1 for x in parameters) or any(x is not None and x.size != 1 for x in row_parameters):
         return None
-    links = matmul_links(inputs[0], inputs[b_index], rank, b_index)
-    # This leaves out the columns of the second matrix, which may each have their own parameters.
-    return [link for link in links if link.input == 0 or link.broadcasts]
+    a, b = inputs[0], inputs[b_index]
+    described: list[Link | Factor] = [inner_factor(a, b, b_index, neutral)]
+    for link in matmul_links(a, b, rank, b_index):
+        is_columns = link.input == b_index and not link.broadcasts  # These may each have their own parameters.
+        described.append(opaque([(b_index, link.axis)], [(0, link.output_axis)]) if is_columns else link)
+    return described
 
 
 # Helpers for the kernels.

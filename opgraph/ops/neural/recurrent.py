@@ -14,6 +14,7 @@ import numpy as np
 from opgraph.dims import Dim
 from opgraph.errors import InvalidAttributeError
 from opgraph.graph import Context, Link, Op, Value
+from opgraph.graph.axes import AxisLinks, reduction, scan
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import expect_nonempty, require_shape
@@ -228,16 +229,17 @@ class Recurrent(Op):
         x, w, r = inputs[:3]
         return x.dims[0] * x.dims[1] * (w.size + r.size)  # Each step of each sample uses every weight once.
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        """Link the batch axis of `x`, of the lengths and of the initial states to that of each output."""
-        batch_axis = 0 if self.layout else 1
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        """Link the batch axis of `x`, of the lengths and of the initial states to each output, and scan the steps."""
+        batch_axis, time_axis = (0, 1) if self.layout else (1, 0)
         input_axes = {0: batch_axis, _LENGTHS_INDEX: 0, _LENGTHS_INDEX + 1: batch_axis, _LENGTHS_INDEX + 2: batch_axis}
         output_axes = (0, 0, 0) if self.layout else (2, 1, 1)
         links = []
         for index, axis in input_axes.items():
             if index < len(inputs) and inputs[index] is not None:
                 links += [Link(index, axis, output_axes[output], output=output) for output in range(len(outputs))]
-        return links
+        steps = scan([(0, time_axis)], [(0, time_axis)] if outputs else [], is_reversed=self.direction != "forward")
+        return [*links, steps, reduction([(0, 2), (1, 2)], neutral=0)]
 
 
 class RNN(Recurrent):

@@ -19,7 +19,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import any_of
 from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.graph.axes import AxisLinks, Reach, identity_links, identity_links_except
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.checks import read_scalar, require_min_rank, unknown_dims
@@ -181,8 +181,16 @@ class STFT(Op):
         transform = np.fft.rfft if self.onesided else np.fft.fft
         return _to_parts(transform(frames), x)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links(0, [0])
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        _, step, window, length = (*inputs, None, None)[:4]  # The last two inputs may be missing.
+        links = identity_links(0, [0])
+        steps = None if step is None else step.values
+        lengths = None if length is None else length.values
+        if window is not None:
+            lengths = window.static_shape
+        if steps and lengths:
+            links.append(Link(0, 1, 1, Reach(stride=steps[0], first=0, last=lengths[0] - 1)))
+        return links
 
 
 def _frame_length(ctx: Context, window: TensorType | None, length: TensorType | None) -> Dim:

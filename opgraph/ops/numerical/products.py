@@ -2,10 +2,10 @@
 
 Besides a shape rule (`infer`) and a kernel (`compute`), the ops have two optional hooks. `macs` counts their
 multiply-accumulates, for the cost report. `axis_links` is for batching and tiling: a `Link(input, axis, output_axis)`
-says that an axis of an input runs along an axis of the output. The axes that are summed over have no link.
+says that an axis of an input runs along an axis of the output. The axes that are summed over form a `reduction`.
 
-`matmul_dims`, `matmul` and `matmul_links` are functions rather than methods of MatMul, so that Gemm and the quantised
-matrix products can share them.
+`matmul_dims`, `matmul`, `matmul_links` and `inner_factor` are functions rather than methods of MatMul, so that Gemm and
+the quantised matrix products can share them.
 """
 
 import re
@@ -18,7 +18,15 @@ from opgraph.dims import Dim
 from opgraph.dims.expr import ZERO, product
 from opgraph.errors import InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import broadcast_links, identity_links, identity_links_except
+from opgraph.graph.axes import (
+    AxisLinks,
+    Factor,
+    broadcast_links,
+    identity_links,
+    identity_links_except,
+    opaque,
+    reduction,
+)
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import alias_for
 from opgraph.ops.common.checks import require_min_rank
@@ -63,6 +71,11 @@ def matmul_links(a: TensorType, b: TensorType, rank: int, b_index: int = 1) -> l
     return links
 
 
+def inner_factor(a: TensorType, b: TensorType, b_index: int = 1, neutral: float | None = 0) -> Factor:
+    """Return the factor over which `a @ b` sums. The inputs are numbered as for `matmul_links`."""
+    return reduction([(0, a.rank - 1), (b_index, max(b.rank - 2, 0))], neutral)
+
+
 class MatMul(Op):
     """Multiplies the matrices in the last two axes, and broadcasts the axes before them, as numpy's `matmul` does.
 
@@ -88,8 +101,9 @@ class MatMul(Op):
     def macs(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return outputs[0].size * inputs[0].dims[-1]
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return matmul_links(inputs[0], inputs[1], outputs[0].rank)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        a, b = inputs
+        return [*matmul_links(a, b, outputs[0].rank), inner_factor(a, b)]
 
 
 class Gemm(Op):
@@ -158,15 +172,17 @@ class Gemm(Op):
         """Return the factors for `b` that scale each column of the product, so that a later Mul can be fused in."""
         return scale[:, None] if self.trans_b else scale
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
         rank = outputs[0].rank  # This is also the rank of `a`.
         links = identity_links(0, range(rank - 2))
+        a_inner_axis = rank - 1
         if rank > 1:
-            row_axis = rank - 1 if self.trans_a else rank - 2
+            row_axis, a_inner_axis = (rank - 1, rank - 2) if self.trans_a else (rank - 2, rank - 1)
             links.append(Link(0, row_axis, rank - 2))
-        column_axis = 0 if self.trans_b else 1
+        column_axis, b_inner_axis = (0, 1) if self.trans_b else (1, 0)
         links.append(Link(1, column_axis, rank - 1))
-        return links + broadcast_links([None, None, *inputs[2:]], rank)  # The Nones skip `a` and `b`.
+        links += broadcast_links([None, None, *inputs[2:]], rank)  # The Nones skip `a` and `b`.
+        return [*links, reduction([(0, a_inner_axis), (1, b_inner_axis)], neutral=0)]
 
 
 def parse_einsum(equation: str) -> tuple[list[str], str]:
@@ -273,21 +289,31 @@ class Einsum(Op):
             return None  # The cost depends on the order in which the inputs are combined.
         return product(product(dims) for dims in self._dims_by_letter(None, inputs).values())
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        input_terms, output_term = parse_einsum(self.equation)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        input_terms, output_term = self._terms
         output_labels = _axis_labels(output_term, outputs[0].rank)
-        input_labels = [_axis_labels(term, x.rank) for term, x in zip(input_terms, inputs)]
-        # A label that occurs twice in one term takes a diagonal. Its axes cannot be split, and so get no link.
-        diagonal_labels: set[str | int] = set()
-        for labels in input_labels:
-            diagonal_labels.update(label for label in labels if labels.count(label) > 1)
-        links = []
-        for index, labels in enumerate(input_labels):
-            for axis, label in enumerate(labels):
-                if label in output_labels and label not in diagonal_labels:
-                    is_under_ellipsis = isinstance(label, int)
-                    links.append(Link(index, axis, output_labels.index(label), broadcasts=is_under_ellipsis))
-        return links
+        axes_by_label: dict[str | int, list[tuple[int, int]]] = {}
+        for index, (term, x) in enumerate(zip(input_terms, inputs)):
+            for axis, label in enumerate(_axis_labels(term, x.rank)):
+                axes_by_label.setdefault(label, []).append((index, axis))
+
+        described: list[Link | Factor] = []
+        for label, axes in axes_by_label.items():
+            # An axis of size 1 is broadcast, unless all the axes with its label have that size.
+            full_axes = [(index, axis) for index, axis in axes if inputs[index].dims[axis] != 1] or axes
+            if label not in output_labels:
+                described.append(reduction(full_axes, neutral=0))
+                continue
+            output_axis = output_labels.index(label)
+            takes_diagonal = len({index for index, _ in axes}) < len(axes)  # The label occurs twice in one term.
+            if takes_diagonal:
+                described.append(opaque(full_axes, [(0, output_axis)]))
+                continue
+            is_under_ellipsis = isinstance(label, int)
+            for index, axis in axes:
+                broadcasts = is_under_ellipsis or (index, axis) not in full_axes
+                described.append(Link(index, axis, output_axis, broadcasts=broadcasts))
+        return described
 
 
 class Det(Op):

@@ -5,12 +5,13 @@ Each of the three families has a base class with the shape rule and most of the 
 - `can_fold` is False for constant inputs on which runtimes differ, so that folding cannot change what a model gives.
 - `propagate_data` reduces a vector of symbolic sizes, so that `ReduceProd(Shape(x))` is known to be `N*H*W`.
 - `element_bounds` limits the integers that the op gives, with which `valid_sizes` proves that indices are in range.
-- `axis_links` tells batching and tiling where the axes that are not reduced end up in the output.
+- `axis_links` says which axes are reduced and what is neutral there, and where the others end up in the output.
 
 In a shape rule, `x.like(dims)` is the type of `x` with other dims. For a small tensor, `x.elements` has a number, a
 formula or None for each element, and `x.values` is the same if all of them are numbers, and otherwise None.
 """
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -19,8 +20,8 @@ import numpy as np
 from opgraph.dims import Dim, at_least
 from opgraph.dims.expr import ONE, ZERO, as_dim, product, total
 from opgraph.dims.facts import Facts
-from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph import Context, Op
+from opgraph.graph.axes import AxisLinks, identity_links_except, reduction, scan
 from opgraph.ops.common.arrays import cast_like, finite_range, full_range, has_nan, widen_floats
 from opgraph.ops.common.checks import expect_nonempty, read_axes, read_scalar, unknown_dims
 from opgraph.ops.common.value_ranges import InputBounds
@@ -39,12 +40,13 @@ def _reduced_dims(dims: Sequence[Dim], axes: Sequence[int], keepdims: bool) -> l
     return [dim for axis, dim in enumerate(dims) if axis not in axes]
 
 
-def _unreduced_links(x: TensorType, axes: Sequence[int], keepdims: bool) -> list[Link]:
-    """Return a link from each axis of the input that is not reduced to its place in the output."""
+def _reduction_links(x: TensorType, axes: Sequence[int], keepdims: bool, neutral: float | None) -> AxisLinks:
+    """Return a reduction for each of these axes of the input, and link every other to its place in the output."""
     links = identity_links_except(x, *axes)
-    if keepdims:
-        return links
-    return [link._replace(output_axis=output_axis) for output_axis, link in enumerate(links)]
+    reduced_axes = sorted(set(range(x.rank)) - {link.axis for link in links})
+    if not keepdims:
+        links = [link._replace(output_axis=output_axis) for output_axis, link in enumerate(links)]
+    return [*links, *(reduction([(0, axis)], neutral) for axis in reduced_axes)]
 
 
 def _integers_as_floats(x: Array) -> Array:
@@ -66,6 +68,9 @@ class Reduction(Op):
     list_inputs = slice(1, None)  # `axes` may be written as `1` in place of `[1]`.
     element_types = NUMBERS
     data_inputs = slice(1)  # `x` is plain data, with no index in it that could be out of range.
+    _neutral: ClassVar[float | None] = None
+    """The number that may join the elements without changing the result, if there is one."""
+    _is_neutral_for_integers: ClassVar[bool] = True
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
@@ -125,14 +130,16 @@ class Reduction(Op):
         """Return a formula for the reduction of a vector of symbolic integers, or None if there is none."""
         return None
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
         axes = inputs[1] if len(inputs) > 1 else None
-        listed_axes = () if axes is None or axes.size == 0 else axes.values
-        if listed_axes is None:  # Any axis may be reduced.
+        reduced_axes: Sequence[int] | None = () if axes is None or axes.size == 0 else axes.values
+        if reduced_axes is None:  # Any axis may be reduced.
             return []
-        if not listed_axes and not self.noop_with_empty_axes:  # Every axis is reduced.
-            return []
-        return _unreduced_links(inputs[0], listed_axes, self.keepdims)
+        if not reduced_axes and not self.noop_with_empty_axes:
+            reduced_axes = range(x.rank)
+        neutral = self._neutral if x.dtype.is_float or self._is_neutral_for_integers else None
+        return _reduction_links(x, reduced_axes, self.keepdims, neutral)
 
 
 class ReduceSum(Reduction):
@@ -143,6 +150,8 @@ class ReduceSum(Reduction):
         >>> print(ops.ReduceSum()(x, [1]).shape, ops.ReduceSum(keepdims=False)(x, [1]).shape)
         [N, 1, W] [N, W]
     """
+
+    _neutral = 0
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return x.sum(axes, keepdims=self.keepdims)
@@ -165,6 +174,8 @@ class ReduceSum(Reduction):
 class ReduceProd(Reduction):
     """Multiplies the elements along the given axes, or by default along all."""
 
+    _neutral = 1
+
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return x.prod(axes, keepdims=self.keepdims)
 
@@ -176,6 +187,7 @@ class ReduceMax(Reduction):
     """Takes the greatest element along the given axes, or by default along all."""
 
     element_types = NUMBERS | BOOLS
+    _neutral = -math.inf
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         lowest, _ = full_range(x.dtype)  # This is the result for an empty axis.
@@ -189,6 +201,7 @@ class ReduceMin(Reduction):
     """Takes the least element along the given axes, or by default along all."""
 
     element_types = NUMBERS | BOOLS
+    _neutral = math.inf
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         _, highest = full_range(x.dtype)  # This is the result for an empty axis.
@@ -214,12 +227,16 @@ class ReduceMean(Reduction):
 class ReduceSumSquare(Reduction):
     """Sums the squares of the elements along the given axes, or by default along all."""
 
+    _neutral = 0
+
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return np.square(x).sum(axes, keepdims=self.keepdims)
 
 
 class ReduceL1(Reduction):
     """Sums the absolute values of the elements along the given axes, or by default along all."""
+
+    _neutral = 0
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return np.abs(x).sum(axes, keepdims=self.keepdims)
@@ -228,6 +245,8 @@ class ReduceL1(Reduction):
 class ReduceL2(Reduction):
     """Computes the Euclidean norm `sqrt(sum(x*x))` along the given axes, or by default along all."""
 
+    _neutral = 0
+
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return np.sqrt(np.square(_integers_as_floats(x)).sum(axes, keepdims=self.keepdims))
 
@@ -235,12 +254,17 @@ class ReduceL2(Reduction):
 class ReduceLogSum(Reduction):
     """Computes `log(sum(x))` along the given axes, or by default along all."""
 
+    _neutral = 0
+
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         return np.log(x.sum(axes, keepdims=self.keepdims))
 
 
 class ReduceLogSumExp(Reduction):
     """Computes `log(sum(e**x))` along the given axes, or by default along all."""
+
+    _neutral = -math.inf
+    _is_neutral_for_integers = False  # Subtracting the maximum from the least integer overflows.
 
     def _reduce(self, x: Array, axes: _NumpyAxes) -> Array:
         # Subtracting the maximum keeps the exponentials from overflowing. An infinite maximum is not subtracted, since
@@ -269,6 +293,8 @@ class _ArgExtremum(Op):
     data_inputs = slice(1)
     _array_method: ClassVar[str]
     """The name of the method of numpy's arrays that does the search."""
+    _worst: ClassVar[float]
+    """The number that beats no other."""
     axis: int = 0
     keepdims: bool = True
     select_last_index: bool = False
@@ -296,20 +322,24 @@ class _ArgExtremum(Op):
     ) -> ValueRange:
         return ValueRange(ZERO, inputs[0].dims[self.axis] - 1)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return _unreduced_links(inputs[0], [self.axis], self.keepdims)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        # A further position may tie with the best one, and so is neutral only if the first of them wins.
+        neutral = None if self.select_last_index else self._worst
+        return _reduction_links(inputs[0], [self.axis], self.keepdims, neutral)
 
 
 class ArgMax(_ArgExtremum):
     """Gives the index of the greatest element along `axis`. A tie goes to the first, unless `select_last_index`."""
 
     _array_method = "argmax"
+    _worst = -math.inf
 
 
 class ArgMin(_ArgExtremum):
     """Gives the index of the least element along `axis`. A tie goes to the first, unless `select_last_index`."""
 
     _array_method = "argmin"
+    _worst = math.inf
 
 
 class _Cumulative(Op):
@@ -339,9 +369,12 @@ class _Cumulative(Op):
             result = np.concatenate([initial, result[:-1]])
         return cast_like(np.moveaxis(result[::direction], 0, axis.item()), x)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
         x, axis = inputs
-        return identity_links_except(x, *axis.values) if axis.values else []
+        if not axis.values:
+            return []
+        scanned = [(0, axis.values[0] % x.rank)]
+        return [*identity_links_except(x, *axis.values), scan(scanned, scanned, self._function.identity, self.reverse)]
 
 
 class CumSum(_Cumulative):

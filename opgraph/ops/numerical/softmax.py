@@ -4,12 +4,13 @@ ONNX changed the meaning of their `axis` in opset 13. Before that, all the axes 
 One class serves both meanings: the attribute `flatten` chooses, and the reader of a file sets it from the opset.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from opgraph.graph import Context, Link, Op, Value
-from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.graph import Context, Op, Value
+from opgraph.graph.axes import AxisLinks, identity_links_except, reduction
 from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import cast_like, softmax, widen_floats
 from opgraph.ops.elementwise.unary import Exp, Log
@@ -76,13 +77,11 @@ class SoftmaxLike(Op):
         """Build the op along the last axis from reductions and elementwise ops, or return None if that cannot be."""
         return None
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        """Link the axes that are not normalised, since batching and tiling may split only those."""
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
         x = inputs[0]
-        if self.flatten:
-            leading_axes = range(x.rank)[: self.axis]
-            return identity_links(0, leading_axes)
-        return identity_links_except(x, self.axis)
+        axes = range(x.rank)[self.axis :] if self.flatten else [self.axis % x.rank]
+        factors = [reduction([(0, axis)], neutral=-math.inf, outputs=[(0, axis)]) for axis in axes]
+        return [*identity_links_except(x, *axes), *factors]
 
 
 def _minus_maximum(x: Value) -> tuple[Value, list[int]]:

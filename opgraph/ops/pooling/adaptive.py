@@ -4,8 +4,9 @@ A global pooling reduces each channel to one element. An adaptive pooling divide
 of bins. All of them take and give `[batch, channels, *spatial]`.
 """
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Never, Self, TypeVar
+from typing import Any, ClassVar, Never, Self, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from opgraph.dims.expr import ZERO, product
 from opgraph.dims.facts import Facts
 from opgraph.errors import CallError, InvalidAttributeError, MissingAttributeError, OpgraphError, ShapeError
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import identity_links
+from opgraph.graph.axes import AxisLinks, identity_links, reduction
 from opgraph.graph.node import as_value
 from opgraph.ops.building.constants import spatial_axes
 from opgraph.ops.building.helpers import size_of
@@ -50,6 +51,8 @@ class _GlobalPool(Op):
 
     element_types = NUMBERS | BOOLS
     data_inputs = slice(1)  # An integer input is plain data, with no index in it that could be out of range.
+    _neutral: ClassVar[float | None] = None
+    """The number that may join the elements of a channel without changing the result, if there is one."""
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         dims = require_min_rank(x, 2)
@@ -68,9 +71,9 @@ class _GlobalPool(Op):
         """Reduce each row of a matrix, which holds one channel of one sample, to a number."""
         raise NotImplementedError
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        """Say that samples and channels are pooled one by one. The spatial axes are read whole."""
-        return identity_links(0, [0, 1])
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        spatial_factors = [reduction([(0, axis)], self._neutral) for axis in range(2, inputs[0].rank)]
+        return [*identity_links(0, [0, 1]), *spatial_factors]
 
 
 class GlobalAveragePool(_GlobalPool):
@@ -86,6 +89,8 @@ class GlobalAveragePool(_GlobalPool):
 class GlobalMaxPool(_GlobalPool):
     """Takes the greatest element of each channel. The spatial axes stay, with size 1."""
 
+    _neutral = -math.inf
+
     def _reduce(self, planes: Array) -> Array:
         return kernels.max_rows(planes)
 
@@ -100,6 +105,7 @@ class GlobalMaxPool(_GlobalPool):
 class GlobalLpPool(_GlobalPool):
     """Takes the `p`-norm of each channel. The spatial axes stay, with size 1."""
 
+    _neutral = 0
     p: int = 2
 
     def validate(self) -> None:

@@ -8,6 +8,7 @@ trait that a pass or an analysis asks for; `opgraph.graph.traits` explains them 
 the end of this file, is the shortest model to copy.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -102,9 +103,13 @@ class Pool(Windowed):
         """Say that samples and channels are pooled one by one, and that each spatial axis is read through a window."""
         if self.sliding_window(inputs) is None:  # A subclass has another layout.
             return []
-        links = [*identity_links(0, [0, 1]), *window_links(self.window, inputs[0])]
+        links = [*identity_links(0, [0, 1]), *window_links(self.window, inputs[0], self._fill())]
         # The links hold for the values only. MaxPool's indices depend on where in the whole tensor a window lies.
         return [link._replace(output=0) for link in links]
+
+    def _fill(self) -> float | None:
+        """Return the number that has the same effect in a window as a position outside the input, if there is one."""
+        return None
 
 
 class MaxPool(Pool):
@@ -162,6 +167,9 @@ class MaxPool(Pool):
         """Return the range of the indices, so that an op that uses them can be proved to stay in bounds."""
         return ValueRange(ZERO, product(inputs[0].dims[self.axis :]) - 1) if output == 1 else None
 
+    def _fill(self) -> float:
+        return -math.inf
+
 
 class AvgPool(Pool):
     """Takes the mean of each window. Pads count as zeros unless `exclude_pad` is set, as it is by default.
@@ -214,6 +222,15 @@ class AvgPool(Pool):
         with np.errstate(all="ignore"):
             return not np.isnan(self.compute(ones)).any()
 
+    def _fill(self) -> float | None:
+        """Return 0 if every window is divided by the size of the whole kernel, whatever the input's size is."""
+        window = self.window
+        may_overhang = any(overhang > 0 for overhang in window.overhangs())
+        has_pads = window.is_same or any(window.pads_begin) or any(window.pads_end)
+        if self.exclude_pad or self.counted_end == "pads_begin":
+            return None if has_pads or may_overhang else 0
+        return None if may_overhang and not self.counts_overhang else 0
+
 
 class LpPool(Pool):
     """Takes the `p`-norm of each window.
@@ -232,3 +249,6 @@ class LpPool(Pool):
 
     def compute(self, x: Array) -> Array:
         return kernels.lp_pool(x, _resolve_axes(self.window, x.shape[2:]), self.p)
+
+    def _fill(self) -> float:
+        return 0

@@ -18,7 +18,7 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.expr import ZERO
 from opgraph.dims.facts import Facts
 from opgraph.graph import Context, Link, Op, Reach
-from opgraph.graph.axes import identity_links, identity_links_except
+from opgraph.graph.axes import AxisLinks, identity_links, identity_links_except, opaque_in_place
 from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import expect_nonempty, read_axes, require_min_rank, require_scalar, unknown_dims
 from opgraph.ops.common.value_ranges import InputBounds
@@ -169,5 +169,6 @@ class Trilu(Op):
         diagonal = 0 if k is None else k.item()
         return np.triu(x, diagonal) if self.upper else np.tril(x, diagonal)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0], -1, -2)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        return [*identity_links_except(x, -1, -2), *opaque_in_place(range(x.rank)[-2:])]

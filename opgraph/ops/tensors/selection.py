@@ -10,6 +10,7 @@ Class attributes without an annotation are traits (see `graph.traits`), and a `s
 `input_dtypes` and `output_dtypes`, a number `i` means "the type of input `i`", and the last entry repeats.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +19,8 @@ import numpy as np
 from opgraph.dims import at_least, equal
 from opgraph.dims.expr import ZERO, as_dim
 from opgraph.dims.facts import Facts
-from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph import Context, Op
+from opgraph.graph.axes import AxisLinks, identity_links_except, reduction
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.arrays import has_nan, widen_floats
 from opgraph.ops.common.checks import read_scalar
@@ -177,8 +178,11 @@ class TopK(Op):
         """Bound the values as the input is bounded, and the indices by the size of the axis."""
         return bounds[0] if output == 0 else ValueRange(ZERO, inputs[0].dims[self.axis] - 1)
 
-    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0], self.axis)
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        x = inputs[0]
+        worst = -math.inf if self.largest else math.inf
+        neutral = worst if self.sorted else None  # An order that is up to the runtime may depend on the axis's size.
+        return [*identity_links_except(x, self.axis), reduction([(0, self.axis % x.rank)], neutral)]
 
 
 class NonMaxSuppression(Op):
