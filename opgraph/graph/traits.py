@@ -234,6 +234,21 @@ class AnalysisTraits(ElementTraits):
     Batching then keeps the op, and uses its decomposition only to learn how its axes are linked.
     """
 
+    axis_attributes: ClassVar[Sequence[str]] = ()
+    """The names of the attributes that hold an axis or a list of axes, such as `("axis",)` for Softmax.
+
+    A transform that gives the op's tensors another axis must renumber these.
+    """
+
+    axis_inputs: ClassVar[Sequence[int]] = ()
+    """The indices of the inputs that hold an axis or a list of axes, such as `(1,)` for ReduceSum."""
+
+    size_inputs: ClassVar[Sequence[int]] = ()
+    """The indices of the inputs whose elements, and not only whose shapes, decide the shape of an output.
+
+    Examples are the target of a Reshape, the axes of a ReduceSum, and the data of a NonZero.
+    """
+
     def macs(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Dim | None:
         """Return the number of multiply-accumulates for these input and output types, for `cost`.
 
@@ -242,15 +257,19 @@ class AnalysisTraits(ElementTraits):
         return None
 
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
-        """Return which axes of the inputs run along which axes of the outputs, for batching and tiling.
+        """Describe how the op treats the axes of its inputs, for batching, tiling, padding and receptive fields.
+
+        `opgraph.graph.axes` explains the kinds of entry. It is always safe to say less: an axis that no entry mentions
+        is taken to be read whole. What is said must hold at every size that the types allow, symbolic ones too.
 
         Args:
             inputs: The `TensorType` of each input, or None for one that is left out. All ranks are known.
             outputs: The type of each output.
 
         Returns:
-            A `Link` for each input axis that is not read whole. With None, the links are taken from `decompose`; if the
-            op has none, each output element is taken to depend on every input element.
+            A `Link` for each input axis that is read position by position or through a window, and a `reduction`,
+            `scan` or `opaque` factor for any other of which more is known. With None, the description is taken from
+            `decompose`; if the op has none, each output element is taken to depend on every input element.
         """
         return broadcast_links(inputs, outputs[0].rank) if self.is_elementwise else None
 
@@ -279,6 +298,6 @@ KERNEL_TRAITS = (
     *("is_elementwise", "is_view", "moved_inputs", "data_inputs", "propagate_data", "pick_elements"),
     *("is_commutative", "right_identity", "sums_products", "dequantizes"),
     *("max_trip_count", "sliding_window", "weight_factors"),
-    *("has_exact_decomposition", "axis_links", "element_bounds"),
+    *("has_exact_decomposition", "axis_attributes", "axis_inputs", "size_inputs", "axis_links", "element_bounds"),
 )
 """The traits that describe a kernel. A custom subclass of a built-in op may have another, so it inherits none."""

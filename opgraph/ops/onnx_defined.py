@@ -158,6 +158,7 @@ class Swish(_UnaryFloatOp):
 class LogCumSumExp(_UnaryFloatOp):
     """Computes the logarithm of the running sum of exponentials along an axis."""
 
+    axis_attributes = ("axis",)
     axis: int = 0
 
 
@@ -205,6 +206,7 @@ class _WindowFunction(OnnxDefined):
     """
 
     element_types = INTEGERS
+    size_inputs = (0,)
     output_datatype: ElementType = _FLOAT32
     periodic: bool = True
 
@@ -240,6 +242,7 @@ class MelWeightMatrix(OnnxDefined):
 
     element_types = INTEGERS
     input_dtypes = (_INT64, 0, 0, _FLOAT32, 3)
+    size_inputs = (0, 1)
     output_datatype: ElementType = _FLOAT32
 
     def infer(
@@ -265,6 +268,8 @@ class CenterCropPad(OnnxDefined):
     """
 
     input_dtypes = (None, _INT64)
+    axis_attributes = ("axes",)
+    size_inputs = (1,)
     axes: tuple[int, ...] | None = None
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> list[ValueType]:
@@ -494,6 +499,7 @@ class _PackingOp(OnnxDefined):
     """
 
     element_types = INTEGERS
+    axis_attributes = ("axis",)
     axis: int = -1
     bits: int | None = None
     group_size: int | None = None
@@ -519,6 +525,7 @@ class Unpack(_PackingOp):
     """Unpacks `count` small integer codes from words along an axis."""
 
     input_dtypes = (ElementType.UINT8, _INT64)
+    size_inputs = (1,)
 
     def infer(self, ctx: Context, x: TensorType, count: TensorType) -> list[ValueType]:
         return self._infer_from_onnx(ctx, x, count)
@@ -547,6 +554,7 @@ class ImageDecoder(UnaryOnnxDefined):
     """
 
     element_types = _BYTES
+    size_inputs = (0,)
     pixel_format: str = "RGB"
 
     def can_fold(self, *inputs: Tensor | None) -> bool:

@@ -87,6 +87,7 @@ class StringNormalizer(UnaryOnnxDefined):
     """
 
     element_types = _TEXT
+    size_inputs = (0,)
     case_change_action: str = "NONE"
     is_case_sensitive: bool = False
     locale: str | None = None
@@ -143,6 +144,7 @@ class StringSplit(UnaryOnnxDefined):
 
     outputs = (2, 2)
     element_types = _TEXT
+    size_inputs = (0,)
     delimiter: str | None = None
     maxsplit: int | None = None
 

@@ -83,6 +83,8 @@ class SplitToSequence(Op):
 
     input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)
+    axis_attributes = ("axis",)
+    size_inputs = (1,)
 
     axis: int = 0
     keepdims: bool = True
@@ -274,6 +276,7 @@ class SequenceLength(_NonTensorOp):
 class ConcatFromSequence(_NonTensorOp):
     """Joins the items of a sequence along an axis or, with `new_axis`, stacks them along a new one."""
 
+    axis_attributes = ("axis",)
     axis: int
     new_axis: bool = False
 

@@ -341,6 +341,7 @@ class Col2Im(Windowed):
     input_dtypes = (None, ElementType.INT64)
     attribute_aliases = PADS_ALIASES
     data_inputs = slice(1)
+    size_inputs = (1, 2)
 
     def infer(self, ctx: Context, x: TensorType, image: TensorType, block: TensorType) -> TensorType:
         batch, rows, columns = ctx.dims(x, 3)

@@ -117,6 +117,7 @@ class AffineGrid(Op):
 
     input_dtypes = (None, ElementType.INT64)
     element_types = FLOATS
+    size_inputs = (1,)
 
     align_corners: bool = False
 

@@ -222,6 +222,7 @@ class _LastAxesNormalization(Op):
     """The base class of the ops that normalise over all axes from `axis` on."""
 
     element_types = FLOATS
+    axis_attributes = ("axis",)
 
     axis: int = -1
     epsilon: float = 1e-5
@@ -330,6 +331,7 @@ class MeanVarianceNormalization(Op):
     """
 
     element_types = FLOATS
+    axis_attributes = ("axes",)
 
     axes: tuple[int, ...] = (0, 2, 3)
     epsilon: float = 1e-9
@@ -365,6 +367,7 @@ class LpNormalization(Op):
     """Divides by the 1-norm or the 2-norm along an axis. Where the norm is 0, so is the result."""
 
     element_types = FLOATS
+    axis_attributes = ("axis",)
 
     axis: int = -1
     p: int = 2

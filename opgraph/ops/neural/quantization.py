@@ -44,6 +44,7 @@ class _LinearQuantization(Op):
 
     element_types = NUMBERS
     data_inputs = slice(None)
+    axis_attributes = ("axis",)
 
     axis: int = 1
     block_size: int = 0

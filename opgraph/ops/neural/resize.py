@@ -84,6 +84,8 @@ class Resize(Op):
 
     input_dtypes = (None, ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64)
     data_inputs = slice(1)
+    axis_attributes = ("axes",)
+    size_inputs = (1, 2, 3)
 
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
@@ -209,6 +211,7 @@ class Upsample(Op):
     """
 
     input_dtypes = (None, ElementType.FLOAT32)
+    size_inputs = (1,)
 
     mode: str = "nearest"
 

@@ -65,6 +65,8 @@ class DFT(Op):
 
     input_dtypes = (None, ElementType.INT64)
     element_types = FLOATS
+    axis_inputs = (2,)
+    size_inputs = (1, 2)
     inverse: bool = False
     onesided: bool = False
 
@@ -120,6 +122,9 @@ class DFT(Op):
 class FixedAxisDFT(DFT):
     """Computes a DFT whose axis is an attribute rather than an input, as in ONNX before opset 20."""
 
+    axis_attributes = ("axis",)
+    axis_inputs = ()
+    size_inputs = (1,)
     axis: int = 1
 
     def infer(  # type: ignore[override]
@@ -148,6 +153,7 @@ class STFT(Op):
 
     input_dtypes = (0, ElementType.INT64, 0, 1)
     element_types = FLOATS
+    size_inputs = (1, 3)
     onesided: bool = True
 
     def infer(

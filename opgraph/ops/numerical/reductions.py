@@ -68,6 +68,8 @@ class Reduction(Op):
     list_inputs = slice(1, None)  # `axes` may be written as `1` in place of `[1]`.
     element_types = NUMBERS
     data_inputs = slice(1)  # `x` is plain data, with no index in it that could be out of range.
+    axis_inputs = (1,)
+    size_inputs = (1,)
     _neutral: ClassVar[float | None] = None
     """The number that may join the elements without changing the result, if there is one."""
     _is_neutral_for_integers: ClassVar[bool] = True
@@ -291,6 +293,7 @@ class _ArgExtremum(Op):
     element_types = NUMBERS
     output_dtypes = (ElementType.INT64,)
     data_inputs = slice(1)
+    axis_attributes = ("axis",)
     _array_method: ClassVar[str]
     """The name of the method of numpy's arrays that does the search."""
     _worst: ClassVar[float]
@@ -348,6 +351,7 @@ class _Cumulative(Op):
     input_dtypes = (None, ElementType.INT64)
     element_types = NUMBERS
     data_inputs = slice(1)
+    axis_inputs = (1,)
     _function: ClassVar[np.ufunc]
     """The function that combines the result so far with the next element."""
     exclusive: bool = False

@@ -31,6 +31,7 @@ class SoftmaxLike(Op):
     """
 
     element_types = FLOATS
+    axis_attributes = ("axis",)
     axis: int = -1
     flatten: bool = False
 

@@ -141,6 +141,7 @@ class AdaptivePool(Op):
     element_types = NUMBERS | BOOLS
     input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)
+    size_inputs = (1,)
 
     def __init__(self, *misplaced: Never, **attributes: Any) -> None:
         if misplaced:

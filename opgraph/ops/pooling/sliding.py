@@ -136,6 +136,7 @@ class MaxPool(Pool):
 
     attribute_aliases = {**POOL_ALIASES, "storage_order": alias_for("column_major")}
     outputs = (1, 2)
+    axis_attributes = ("axis",)
 
     def validate(self) -> None:
         super().validate()

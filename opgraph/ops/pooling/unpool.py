@@ -54,6 +54,8 @@ class MaxUnpool(Op):
     element_types = NUMBERS | BOOLS
     input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)  # Only `x` may hold any integers; the indices and the shape are checked in `infer`.
+    axis_attributes = ("axis",)
+    size_inputs = (2,)
 
     def validate(self) -> None:
         check_choice(self, "axis", 0, 2)

@@ -45,6 +45,7 @@ class ConstantOfShape(Op):
     input_dtypes = (ElementType.INT64,)
     list_inputs = slice(1)
     element_types = INTEGERS
+    size_inputs = (0,)
     value: Tensor | None = None
 
     def infer(self, ctx: Context, shape: TensorType) -> TensorType:
@@ -91,6 +92,7 @@ class Range(Op):
     input_dtypes = (0,)
     element_types = NUMBERS
     data_inputs = slice(None)  # A step that may be 0 needs no doubt, because it leaves the size unknown.
+    size_inputs = (0, 1, 2)
     stash_type: ElementType = ElementType.FLOAT32
 
     def _working_dtype(self, dtype: ElementType) -> ElementType:
@@ -215,6 +217,8 @@ class OneHot(Op):
     element_types = NUMBERS
     output_dtypes = (2,)
     data_inputs = slice(None)  # An index that is out of range is no error. Its vector holds only `values[0]`.
+    axis_attributes = ("axis",)
+    size_inputs = (1,)
     axis: int = -1
 
     def infer(self, ctx: Context, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:

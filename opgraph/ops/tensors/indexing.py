@@ -46,6 +46,7 @@ class Gather(Op):
 
     input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
+    axis_attributes = ("axis",)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
@@ -88,6 +89,7 @@ class GatherElements(Op):
 
     input_dtypes = (None, ElementType.INT64)
     moved_inputs = slice(1)
+    axis_attributes = ("axis",)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType) -> TensorType:
@@ -203,6 +205,7 @@ class ScatterElements(_Scatter):
         axis: The axis that is indexed.
     """
 
+    axis_attributes = ("axis",)
     axis: int = 0
 
     def infer(self, ctx: Context, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -276,6 +279,7 @@ class TensorScatter(Op):
 
     input_dtypes = (0, 0, ElementType.INT64)
     data_inputs = slice(2)
+    axis_attributes = ("axis",)
     axis: int = -2
     mode: str = "linear"
 

@@ -46,6 +46,8 @@ class Pad(Op):
     list_inputs = slice(3, None)
     converts_scalars = True
     moved_inputs = slice(0, 3, 2)  # These are `x` and `value`.
+    axis_inputs = (3,)
+    size_inputs = (1, 3)
     mode: str = "constant"
 
     def validate(self) -> None:

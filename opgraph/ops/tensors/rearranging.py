@@ -42,6 +42,7 @@ class Transpose(Rearrangement):
         [N, H, W, 3]
     """
 
+    axis_attributes = ("perm",)
     perm: tuple[int, ...] | None = None
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -66,6 +67,8 @@ class Expand(Rearrangement):
         [2, N, 4]
     """
 
+    size_inputs = (1,)
+
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
         result = rearranged_type(x, ctx.broadcast(x.dims, ctx.sizes(shape, "the target shape")))
         # The elements of a dynamic result cannot be listed, but if they are all one number, that can be recorded.
@@ -83,6 +86,8 @@ class Expand(Rearrangement):
 
 class Tile(Rearrangement):
     """Repeats the whole tensor `repeats[i]` times along each axis `i`."""
+
+    size_inputs = (1,)
 
     def infer(self, ctx: Context, x: TensorType, repeats: TensorType) -> TensorType:
         if repeats.static_shape is None:
@@ -190,6 +195,7 @@ class ReverseSequence(Op):
 
     input_dtypes = (None, ElementType.INT64)
     data_inputs = slice(1)
+    axis_attributes = ("batch_axis", "time_axis")
     batch_axis: int = 1
     time_axis: int = 0
 

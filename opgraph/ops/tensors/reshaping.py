@@ -57,6 +57,7 @@ class Reshape(View):
         [N, 12, 2]
     """
 
+    size_inputs = (1,)
     allowzero: bool = False
 
     def infer(self, ctx: Context, x: TensorType, shape: TensorType) -> TensorType:
@@ -243,6 +244,7 @@ class Flatten(View):
         [N, 3*W]
     """
 
+    axis_attributes = ("axis",)
     axis: int = 1
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
@@ -269,6 +271,9 @@ class Squeeze(View):
 
     In the second case the output's rank is unknown if some size of the input may or may not be 1.
     """
+
+    axis_inputs = (1,)
+    size_inputs = (1,)
 
     def infer(self, ctx: Context, x: TensorType, axes: TensorType | None = None) -> TensorType:
         if axes is None or axes.size == 0:
@@ -302,6 +307,9 @@ class Unsqueeze(View):
         >>> print(ops.Unsqueeze()(og.parameter("x", "float32", ["N", 3]), [0, -1]).shape)
         [1, N, 3, 1]
     """
+
+    axis_inputs = (1,)
+    size_inputs = (1,)
 
     def infer(self, ctx: Context, x: TensorType, axes: TensorType) -> TensorType:
         rank = x.rank + len(axes.elements or ctx.integers(axes))

@@ -39,6 +39,7 @@ class NonZero(Op):
     """
 
     data_inputs = slice(1)
+    size_inputs = (0,)
 
     def infer(self, ctx: Context, x: TensorType) -> TensorType:
         if x.known_dims is None:
@@ -71,6 +72,8 @@ class Compress(Op):
 
     input_dtypes = (None, ElementType.BOOL)
     data_inputs = slice(1)
+    axis_attributes = ("axis",)
+    size_inputs = (1,)
     axis: int | None = None
 
     def infer(self, ctx: Context, x: TensorType, condition: TensorType) -> TensorType:
@@ -100,6 +103,8 @@ class Unique(Op):
     outputs = (1, 4)
     output_dtypes = (0, ElementType.INT64)
     data_inputs = slice(1)
+    axis_attributes = ("axis",)
+    size_inputs = (0,)
     axis: int | None = None
     sorted: bool = True
 
@@ -146,6 +151,8 @@ class TopK(Op):
     outputs = (2, 2)
     output_dtypes = (0, ElementType.INT64)
     data_inputs = slice(1)
+    axis_attributes = ("axis",)
+    size_inputs = (1,)
     axis: int = -1
     largest: bool = True
     sorted: bool = True
@@ -203,6 +210,7 @@ class NonMaxSuppression(Op):
     input_dtypes = (ElementType.FLOAT32, ElementType.FLOAT32, ElementType.INT64, ElementType.FLOAT32)
     element_types = FLOATS
     data_inputs = slice(2, 3)  # Any `limit` is allowed.
+    size_inputs = (0, 1, 2, 3, 4)
     center_point_box: bool = False
 
     def infer(

@@ -55,6 +55,8 @@ class Slice(Op):
     input_dtypes = (None, ElementType.INT64, 1)
     list_inputs = slice(1, None)
     moved_inputs = slice(1)
+    axis_inputs = (3,)
+    size_inputs = (1, 2, 3, 4)
 
     def infer(
         self,
@@ -206,6 +208,7 @@ class Concat(Op):
 
     input_dtypes = (0,)
     moved_inputs = slice(None)
+    axis_attributes = ("axis",)
     axis: int
 
     def infer(self, ctx: Context, first: TensorType, *others: TensorType) -> TensorType:
@@ -273,6 +276,8 @@ class Split(Op):
     list_inputs = slice(1, None)
     outputs = ONE_OR_MORE
     moved_inputs = slice(1)
+    axis_attributes = ("axis",)
+    size_inputs = (1,)
     axis: int = 0
     num_outputs: int | None = None
     even: bool = False
