@@ -186,9 +186,7 @@ def _shape_for(tensor_type: TensorType | None, part: SubAxis[Size]) -> Sequence[
 
 def _through_reshape(part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]) -> list[Passage[Size]]:
     pieces = split_sub_axis(part, source, target)
-    if pieces is None:
-        return [Passage(FactorKind.OPAQUE, part, tensor=0)]
-    return [Passage(FactorKind.POINTWISE, start, 0, end) for start, end in pieces]
+    return [Passage(FactorKind.POINTWISE if end else FactorKind.OPAQUE, start, 0, end) for start, end in pieces]
 
 
 def _through_link(

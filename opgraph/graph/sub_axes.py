@@ -68,6 +68,17 @@ def sub_axis_at(position: Size, size: Size, shape: Sequence[Size], axis: int) ->
     return SubAxis(axis, outer, size)  # type: ignore[arg-type]
 
 
+def find_sub_axis(position: Size, size: Size, shape: Sequence[Size]) -> SubAxis[Size] | None:
+    """Return the part that has this `position` and size, or None if no axis holds it whole.
+
+    A part of size 1 may fit in several axes. It goes to one of size 1 if it can, and otherwise to the start of an axis.
+    """
+    candidates = filter(None, (sub_axis_at(position, size, shape, axis) for axis in range(len(shape))))
+    if size != 1:
+        return next(candidates, None)
+    return min(candidates, key=lambda part: (shape[part.axis] != 1, part.outer != 1), default=None)
+
+
 def locate_sub_axis(part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]) -> SubAxis[Size] | None:
     """Return where a part of an axis lies after a reshape, or None if the reshape spreads it over several axes.
 
@@ -75,22 +86,17 @@ def locate_sub_axis(part: SubAxis[Size], source: Sequence[Size], target: Sequenc
         >>> locate_sub_axis(SubAxis(axis=1, outer=1, size=6), (5, 6, 4), (30, 4))
         SubAxis(axis=0, outer=5, size=6)
     """
-    position = part.position(source)
-    for axis in range(len(target)):
-        found = sub_axis_at(position, part.size, target, axis)
-        if found is not None:
-            return found
-    return None
+    return find_sub_axis(part.position(source), part.size, target)
 
 
 def split_sub_axis(
     part: SubAxis[Size], source: Sequence[Size], target: Sequence[Size]
-) -> list[tuple[SubAxis[Size], SubAxis[Size]]] | None:
+) -> list[tuple[SubAxis[Size], SubAxis[Size] | None]]:
     """Cut a part of an axis into the pieces that a reshape puts into different axes.
 
     Returns:
-        Each piece as it lies in `source` and in `target`, outermost first. None if the axes of `target` do not divide
-        the part evenly.
+        Each piece as it lies in `source` and in `target`, outermost first. If the axes of `target` do not divide the
+        part evenly, the last piece is what is left of it, and has None for its place there.
 
     Example:
         >>> for before, after in split_sub_axis(SubAxis(axis=1, outer=1, size=6), (5, 6), (10, 3)):
@@ -101,7 +107,7 @@ def split_sub_axis(
     found = locate_sub_axis(part, source, target)
     if found is not None:
         return [(part, found)]
-    pieces = []
+    pieces: list[tuple[SubAxis[Size], SubAxis[Size] | None]] = []
     for axis, axis_size in enumerate(target):
         position = part.position(source)
         found = sub_axis_at(position, part.size, target, axis)
@@ -114,7 +120,7 @@ def split_sub_axis(
         if remainder is not None:
             pieces.append((SubAxis(part.axis, part.outer, room), SubAxis(axis, outer, room)))
             part = SubAxis(part.axis, part.outer * room, remainder)
-    return None
+    return [*pieces, (part, None)]
 
 
 class ReshapeFactor(NamedTuple):

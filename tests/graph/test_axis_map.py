@@ -54,3 +54,14 @@ def test_a_window_takes_a_whole_axis_but_no_part_of_one():
 def test_an_axis_does_not_come_from_an_input_that_is_broadcast():
     axes = described(og.parameter("a", "float32", [2, 3]) + og.parameter("b", "float32", [1]))
     assert [(way.tensor, way.end) for way in axes.backward(0, SubAxis(1, 1, 3))] == [(0, (1, 1, 3)), (1, None)]
+
+
+def test_the_outer_piece_of_a_part_passes_a_reshape_that_cuts_the_rest_unevenly():
+    axes = described(ops.Reshape()(og.parameter("x", "float32", [12, 2]), [2, 4, 3]))
+    ways = [(way.kind, way.start, way.end) for way in axes.forward(0, SubAxis(0, 1, 12))]
+    assert ways == [(FactorKind.POINTWISE, (0, 1, 2), (0, 1, 2)), (FactorKind.OPAQUE, (0, 2, 6), None)]
+
+
+def test_a_part_of_size_one_goes_to_an_axis_of_size_one():
+    axes = described(ops.Reshape()(og.parameter("x", "float32", [2, 2, 1, 3]), [4, 1, 3]))
+    assert [way.end for way in axes.forward(0, SubAxis(2, 1, 1))] == [(1, 1, 1)]
