@@ -8,10 +8,10 @@ position that each of them reads. Take a Conv of kernel 3 and stride 2, followed
     between them    0 to 2             1 to 3             1
     the input       0 to 6             2 to 8             2
 
-The walk runs on an `AxisFlow`, which lists the model's nodes as *steps* and numbers its tensors. A `Link` of a step
-ties an input axis to an output axis, and its `Reach` gives the window: output `i` reads the inputs from
-`(i*stride + first) // divisor` to `(i*stride + last) // divisor`. Where an input has no link to the axis, the positions
-are taken to read all of it, and the node is recorded as the cause.
+The walk runs on an `AxisFlow`, which lists the model's nodes as *steps* and numbers its tensors. `AxisMap.backward`
+takes the axis through each step, and a `Reach` gives the window on the way: output `i` reads the inputs from
+`(i*stride + first) // divisor` to `(i*stride + last) // divisor`. Where the axis reaches an input neither position by
+position nor through a window, the positions are taken to read all of it, and the node is recorded as the cause.
 
 The walk also notes the places where the axis may stop being one regular window: a Concat along it, and a reshape that
 has flattened several axes into it. `parts` decides what to make of them.
@@ -20,7 +20,7 @@ has flattened several axes into it. `parts` decides what to make of them.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -28,6 +28,9 @@ import numpy as np
 
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.graph import Node, Reach
+from opgraph.graph.axes import FactorKind
+from opgraph.graph.axis_map import Passage
+from opgraph.graph.sub_axes import SubAxis
 from opgraph.types import Array
 
 # A scale such as 0.7 is a fraction of very large numbers. Past this divisor, products could overflow 64 bits.
@@ -37,14 +40,9 @@ _MAX_INT64_DIVISOR = 2**24
 class AxisReads(NamedTuple):
     """What the starting positions read of one tensor.
 
-    A reshape may have merged the followed axis with others, so it is the middle factor of an axis that is laid out as
-    `[outer, size, rest]`.
-
     Attributes:
-        axis: The axis of the tensor.
-        outer: The size that comes before the followed factor within that axis.
-        size: The size of the followed factor.
-        first: For each starting position, the first position of the factor that it reads. It may lie past a border.
+        part: Where the followed axis lies in the tensor. A reshape may have merged it with others.
+        first: For each starting position, the first position of the part that it reads. It may lie past a border.
         last: Likewise, the last position that it reads.
         stride: How far the reads move per starting position. None if that differs between paths, or with the sizes.
         path_strides: The strides at all the tensors on the way, this one included.
@@ -53,9 +51,7 @@ class AxisReads(NamedTuple):
         is_flat: Whether the walk is to follow one axis of a flattened map, and has not reached that map yet.
     """
 
-    axis: int
-    outer: int
-    size: int
+    part: SubAxis[int]
     first: Array
     last: Array
     stride: Fraction | None
@@ -65,12 +61,12 @@ class AxisReads(NamedTuple):
     is_flat: bool = False
 
     @classmethod
-    def start(cls, axis: int, size: int, positions: Array, outer: int = 1) -> AxisReads:
+    def start(cls, part: SubAxis[int], positions: Array) -> AxisReads:
         """Return the reads with which a walk starts, in which each position reads itself."""
-        return cls(axis, outer, size, positions, positions, Fraction(1), frozenset([Fraction(1)]))
+        return cls(part, positions, positions, Fraction(1), frozenset([Fraction(1)]))
 
-    def through_window(self, reach: Reach, size: int) -> AxisReads:
-        """Turn reads of a sliding window's output into reads of its input, whose axis has this size."""
+    def through_window(self, reach: Reach, part: SubAxis[int]) -> AxisReads:
+        """Turn reads of a sliding window's output into reads of this part of its input."""
         dtype = object if reach.divisor > _MAX_INT64_DIVISOR else np.int64
         low, high = self.first.astype(dtype) * reach.stride, self.last.astype(dtype) * reach.stride
         if reach.stride < 0:
@@ -79,20 +75,20 @@ class AxisReads(NamedTuple):
         last = ((high + reach.last) // reach.divisor).astype(np.int64)
         stride = self.stride * Fraction(reach.stride, reach.divisor) if self.stride and reach.is_regular else None
         path_strides = self.path_strides | {stride or Fraction(1)}  # The 1 is a filler, unused without a stride.
-        return self._replace(size=size, first=first, last=last, stride=stride, path_strides=path_strides)
+        return self._replace(part=part, first=first, last=last, stride=stride, path_strides=path_strides)
 
-    def on_whole_axis(self, length: int) -> AxisReads | None:
-        """Return the reads as positions of the whole axis, which has this length, rather than of one factor of it.
+    def on_whole_axis(self, shape: StaticShape) -> AxisReads | None:
+        """Return the reads as positions of the whole axis of a tensor of this shape, rather than of one part of it.
 
-        The result is None if another factor comes first, because the reads are then scattered over the axis.
+        The result is None if another part comes first, because the reads are then scattered over the axis.
         """
-        if self.outer != 1:
+        axis, outer, size = self.part
+        if outer != 1:
             return None
-        rest = length // self.size
-        if rest == 1:
+        if size == shape[axis]:
             return self
-        # Each position of the factor covers `rest` consecutive positions of the axis.
-        return self.through_window(Reach(stride=rest, first=0, last=rest - 1), length)
+        rest = self.part.rest(shape)  # Each position of the part covers this many consecutive positions of the axis.
+        return self.through_window(Reach(stride=rest, first=0, last=rest - 1), SubAxis(axis, 1, shape[axis]))
 
 
 Dependence = AxisReads | Node
@@ -117,15 +113,18 @@ class Flattening(NamedTuple):
 
     Attributes:
         step_index: The index of the step in the flow.
-        size_before: The product of all sizes that come before those axes in the order of the elements.
-        shape: The sizes of those axes, leaving out any of 1.
+        parts: Those axes of the input, or the parts of them that are merged, leaving out any of size 1.
         is_aligned: Whether starting position `i` reads just element `i` of those axes.
     """
 
     step_index: int
-    size_before: int
-    shape: StaticShape
+    parts: tuple[SubAxis[int], ...]
     is_aligned: bool
+
+    @property
+    def shape(self) -> StaticShape:
+        """The sizes of the merged axes."""
+        return tuple(part.size for part in self.parts)
 
 
 class AxisWalk:
@@ -188,14 +187,17 @@ class AxisWalk:
             return
         if step.is_view:
             dependence = self._note_flattening(index, dependence)
-        elif len(step.inputs) > 1:
-            self._note_join(index, output_index, dependence)
+        passages = step.axes.backward(output_index, dependence.part)
+        if len(passages) > 1:
+            self._note_join(index, step.outputs[output_index], dependence, passages)
+        passage_to = {passage.tensor: passage for passage in reversed(passages)}  # Of a reshape's, the outermost.
         # What is known to be unread holds for the flat axis, and not for an axis of the map.
         unread = self.unread if self._map_axis is None or dependence.is_flat else ()
         for input_index, source in sources.items():
             if (index, input_index) in unread:
                 continue
-            reads = _reads_of_input(flow, step, input_index, output_index, dependence)
+            output_shape = flow.shape(step.outputs[output_index])
+            reads = _reads_of_input(dependence, passage_to.get(input_index), output_shape, flow.shape(source))
             if reads is None:
                 yield source, _find_cause(flow, step, source, dependence)
             elif len(sources) > 1:
@@ -203,18 +205,18 @@ class AxisWalk:
             else:
                 yield source, reads
 
-    def _note_join(self, index: int, output_index: int, reads: AxisReads) -> None:
-        """Record a step if it lays its inputs end to end along the followed axis."""
+    def _note_join(self, index: int, output: int, reads: AxisReads, passages: Sequence[Passage[int]]) -> None:
+        """Record a step if it lays its inputs end to end along the followed axis of an output."""
         flow, step = self._flow, self._flow.steps[index]
-        length = flow.shape(step.outputs[output_index])[reads.axis] if step.links else 0
+        length = flow.shape(output)[reads.part.axis]
         spans = {}
-        for link in step.links:
-            if link.output_axis == reads.axis and link.reach is not None and link.output in (None, output_index):
+        for link in (passage.link for passage in passages):
+            if link is not None and link.reach is not None:
                 start = -link.reach.first
                 spans[link.input] = range(start, start + flow.shape(step.input_tensor(link.input))[link.axis])
         if len(spans) < 2 or sum(map(len, spans.values())) != length:
             return
-        whole = reads.on_whole_axis(length)
+        whole = reads.on_whole_axis(flow.shape(output))
         if whole is None:
             return
         # Padding downstream may repeat the ends of the axis, so a read past an end counts as a read of that end.
@@ -228,21 +230,19 @@ class AxisWalk:
 
     def _note_flattening(self, index: int, reads: AxisReads) -> AxisReads:
         """Record a reshape if it flattens several axes. If it is of the map to follow, return the reads of its axis."""
-        step = self._flow.steps[index]
-        input_shape = self._flow.shape(step.input_tensor(0))
-        size_before = math.prod(self._flow.shape(step.outputs[0])[: reads.axis]) * reads.outer
-        shape = _merged_sizes(input_shape, size_before, reads.size)
-        if len(shape) < 2:
+        pieces = [passage.end for passage in self._flow.steps[index].axes.backward(0, reads.part)]
+        if len(pieces) < 2 or None in pieces:
             return reads
         is_aligned = reads.stride == 1 and all(np.array_equal(x, self._positions) for x in (reads.first, reads.last))
         if reads.is_flat and self._map_axis is not None:
             map_shape, axis = self._map_axis
-            if is_aligned and reads.size == math.prod(map_shape):
-                outer = reads.outer * math.prod(map_shape[:axis])
-                return self._note_flattening(index, reads._replace(outer=outer, size=map_shape[axis], is_flat=False))
+            if is_aligned and reads.part.size == math.prod(map_shape):
+                part = reads.part._replace(outer=reads.part.outer * math.prod(map_shape[:axis]), size=map_shape[axis])
+                return self._note_flattening(index, reads._replace(part=part, is_flat=False))
+        flattening = Flattening(index, tuple(filter(None, pieces)), is_aligned)
         # Positions that move by whole rows of the map follow its first axis, just as if it had not been flattened.
-        if reads.stride is None or reads.stride % math.prod(shape[1:]):
-            self.flattenings.append(Flattening(index, size_before, shape, is_aligned))
+        if reads.stride is None or reads.stride % math.prod(flattening.shape[1:]):
+            self.flattenings.append(flattening)
         return reads
 
     def _merge(self, a: Dependence, b: Dependence, tensor: int, step: FlowStep) -> Dependence:
@@ -251,11 +251,11 @@ class AxisWalk:
             return a
         if not isinstance(b, AxisReads):
             return b
-        if a.size != b.size:
+        if a.part.size != b.part.size:
             shape = self._flow.shape(tensor)
-            a = a.on_whole_axis(shape[a.axis]) or a
-            b = b.on_whole_axis(shape[b.axis]) or b
-        if (a.axis, a.outer, a.size) != (b.axis, b.outer, b.size):
+            a = a.on_whole_axis(shape) or a
+            b = b.on_whole_axis(shape) or b
+        if a.part != b.part:
             return step.node
         return a._replace(
             first=np.minimum(a.first, b.first),
@@ -282,85 +282,23 @@ class AxisWalk:
         return None
 
 
-def locate_factor(shape: StaticShape, size_before: int, has_size_one: bool) -> tuple[int, int] | None:
-    """Find where a factor of an axis starts after a reshape to `shape`.
-
-    Args:
-        shape: The new shape.
-        size_before: The product of all sizes that come before the factor in the order of the elements.
-        has_size_one: Whether the factor has size 1, so that an axis of size 1 can hold it.
-
-    Returns:
-        The axis, and the size that comes before the factor within it. None if the reshape cuts across that point.
-
-    Example:
-        The last axis of `(2, 3, 4)` has 6 before it. In `(2, 12)` it lies in axis 1, which is laid out as `[3, 4]`.
-
-        >>> locate_factor((2, 12), size_before=6, has_size_one=False)
-        (1, 3)
-    """
-    for axis, size in enumerate(shape):
-        outer, remainder = divmod(size_before, math.prod(shape[:axis]) or 1)
-        starts_in_axis = outer != 0 and remainder == 0 and size % outer == 0
-        if starts_in_axis and (size > outer or (has_size_one and size == 1)):
-            return axis, outer
-    return None
-
-
-def _merged_sizes(shape: StaticShape, size_before: int, size: int) -> StaticShape:
-    """Return the sizes of the axes of `shape` over which a factor spreads, or `()` if it does not line up with them.
-
-    >>> _merged_sizes((2, 8, 1, 5), size_before=2, size=40)
-    (8, 5)
-    """
-    sizes = []
-    while size > 1:
-        location = locate_factor(shape, size_before, has_size_one=False)
-        if location is None:
-            return ()
-        axis, outer = location
-        part = min(shape[axis] // outer, size)
-        if size % part or shape[axis] // outer % part:
-            return ()
-        sizes.append(part)
-        size_before, size = size_before * part, size // part
-    return tuple(sizes)
-
-
 def _reads_of_input(
-    flow: AxisFlow, step: FlowStep, input_index: int, output_index: int, reads: AxisReads
+    reads: AxisReads, passage: Passage[int] | None, output_shape: StaticShape, input_shape: StaticShape
 ) -> AxisReads | None:
-    """Turn the reads of a step's output into reads of one input. Return None if the axis does not continue there."""
-    input_shape, output_shape = flow.shape(step.input_tensor(input_index)), flow.shape(step.outputs[output_index])
-    if step.is_view and input_index == 0:
-        return _reads_before_reshape(reads, input_shape, output_shape)
-    links = step.links_between(input_index, output_index)
-    link = next((link for link in links if link.output_axis == reads.axis), None)
-    if link is None:
+    """Turn the reads of a step's output into reads of the input that a passage leads to, or None if all is read."""
+    if passage is None:
         return None
-    if link.reach is None:
-        is_broadcast = input_shape[link.axis] != output_shape[reads.axis]
-        return None if is_broadcast else reads._replace(axis=link.axis)
-    whole = reads.on_whole_axis(output_shape[reads.axis])
-    if whole is None:
+    link = passage.link
+    if link is not None and link.reach is not None:
+        whole = reads.on_whole_axis(output_shape)
+        return whole and whole.through_window(link.reach, SubAxis(link.axis, 1, input_shape[link.axis]))
+    if passage.kind is not FactorKind.POINTWISE or passage.end is None:
         return None
-    return whole.through_window(link.reach, input_shape[link.axis])._replace(axis=link.axis)
-
-
-def _reads_before_reshape(reads: AxisReads, input_shape: StaticShape, output_shape: StaticShape) -> AxisReads | None:
-    """Turn the reads of a reshape's output into reads of its input. Return None if the factors do not line up."""
-    size_before = math.prod(output_shape[: reads.axis]) * reads.outer
-    location = locate_factor(input_shape, size_before, has_size_one=reads.size == 1)
-    if location is None:
-        return None
-    axis, outer = location
-    moved = reads._replace(axis=axis, outer=outer)
-    available = input_shape[axis] // outer
-    if available % reads.size == 0:  # The factor fits inside that axis.
-        return moved
-    if reads.size % available == 0:  # The factor spans several axes. Follow the outermost, which moves more slowly.
-        return moved.through_window(Reach(stride=1, first=0, last=0, divisor=reads.size // available), available)
-    return None
+    if passage.start == reads.part:
+        return reads._replace(part=passage.end)
+    # A reshape has spread the part over several axes. Follow the outermost, which moves more slowly.
+    block = reads.part.size // passage.start.size
+    return reads.through_window(Reach(stride=1, first=0, last=0, divisor=block), passage.end)
 
 
 def _find_reduction(flow: AxisFlow, tensor: int) -> Node | None:
@@ -381,7 +319,8 @@ def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -
     block does, it is more useful to name the node upstream that has pooled the axis away. Likewise for a single
     number that is computed from a whole tensor, such as the scale of dynamic quantisation.
     """
-    if reads.size > 1 and flow.types[source].static_shape in ((), (1,)):
+    size = reads.part.size
+    if size > 1 and flow.types[source].static_shape in ((), (1,)):
         return _find_reduction(flow, source) or step.node
     if not any(link.broadcasts and step.inputs[link.input] == source for link in step.links):
         return step.node
@@ -393,9 +332,9 @@ def _find_cause(flow: AxisFlow, step: FlowStep, source: int, reads: AxisReads) -
             break
         input_shape = flow.shape(first_input)
         linked_axes = {link.axis for link in earlier.links if link.input == 0}
-        pooled_sizes = [size for axis, size in enumerate(input_shape) if axis not in linked_axes]
+        pooled_sizes = [length for axis, length in enumerate(input_shape) if axis not in linked_axes]
         # The node has pooled the axis away if it reads an axis of that size whole, and shrinks the tensor by as much.
-        if reads.size in pooled_sizes and math.prod(flow.shape(source)) * reads.size <= math.prod(input_shape):
+        if size in pooled_sizes and math.prod(flow.shape(source)) * size <= math.prod(input_shape):
             return earlier.node
         source = first_input
     return step.node

@@ -18,7 +18,8 @@ import numpy as np
 
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
 from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
-from opgraph.analysis.receptive_fields.growth import AxisReads, AxisWalk, Flattening, Join, locate_factor
+from opgraph.analysis.receptive_fields.growth import AxisReads, AxisWalk, Flattening, Join
+from opgraph.graph.sub_axes import SubAxis
 from opgraph.types import Array
 
 # How many positions are followed along an axis. Their reads are periodic, and longer periods are not seen whole.
@@ -174,14 +175,10 @@ class FieldFinder:
         """
         flow, names = self._flow, set()
         tensor = flow.steps[flattening.step_index].input_tensor(0)
-        for index, size in list(enumerate(flattening.shape))[1:]:
-            size_before = flattening.size_before * math.prod(flattening.shape[:index])
-            location = locate_factor(flow.shape(tensor), size_before, has_size_one=False)
-            assert location is not None
-            positions = _sample(size)
-            start = AxisReads.start(location[0], size, positions, outer=location[1])
-            for name, reads in AxisWalk(flow, tensor, start, positions).inputs.items():
-                if isinstance(reads, AxisReads) and reads.outer == 1 and reads.size > 1:
+        for part in flattening.parts[1:]:
+            positions = _sample(part.size)
+            for name, reads in AxisWalk(flow, tensor, AxisReads.start(part, positions), positions).inputs.items():
+                if isinstance(reads, AxisReads) and reads.part.outer == 1 and reads.part.size > 1:
                     names.add(name)
         return names
 
@@ -193,8 +190,7 @@ class FieldFinder:
         reads = walk.inputs[name]
         if not isinstance(reads, AxisReads):
             return AxisField(0, name, cause=reads)
-        input_length = self._flow.shape(self._flow.inputs[name])[reads.axis]
-        whole = reads.on_whole_axis(input_length)
+        whole = reads.on_whole_axis(self._flow.shape(self._flow.inputs[name]))
         if whole is None:  # A reshape has scattered the reads over the input's axis. The earliest one is named.
             return AxisField(0, name, cause=walk.first_reshape)
         if reads.conflict is not None:
@@ -203,13 +199,14 @@ class FieldFinder:
         if flattenings:
             return self._irregular(name, self._flow.steps[flattenings[0].step_index])
         length = len(run.positions) if map_axis is None else map_axis[0][map_axis[1]]
-        stride = whole.stride or _average_stride(whole, positions, Fraction(input_length, length))
+        size_ratio = Fraction(whole.part.size, length)
+        stride = whole.stride or _average_stride(whole, positions, size_ratio)
         if stride is not None:
             return _measure(name, whole, positions, stride)
         # A Resize has hidden that two paths differ in stride. The last step that combines paths is named.
         last_fork = max((index for index, _ in reads.route), default=None)
         if last_fork is None:
-            return _measure(name, whole, positions, Fraction(input_length, length))
+            return _measure(name, whole, positions, size_ratio)
         return self._irregular(name, self._flow.steps[last_fork])
 
     def _walk_from(self, run: _Run, map_axis: tuple[StaticShape, int] | None = None) -> tuple[AxisWalk, Array]:
@@ -230,7 +227,7 @@ class FieldFinder:
 
     def _start(self, run: _Run, positions: Array) -> AxisReads:
         size = self._flow.shape(run.tensor)[run.axis]
-        return AxisReads.start(run.axis, size, positions + run.positions.start)
+        return AxisReads.start(SubAxis(run.axis, 1, size), positions + run.positions.start)
 
     def _irregular(self, name: str, step: FlowStep) -> AxisField:
         """Return the result for an axis that a step leaves without a single field."""
@@ -300,7 +297,7 @@ def _measure(input_name: str, reads: AxisReads, positions: Array, stride: Fracti
     return AxisField(
         0,
         input_name,
-        input_axis=reads.axis,
+        input_axis=reads.part.axis,
         size=int((reads.last - reads.first).max()) + 1,
         stride=stride,
         offset=offset,

@@ -15,7 +15,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
+from opgraph.dims.expr import as_dim
 from opgraph.graph import Link
+from opgraph.graph.sub_axes import reshape_factors
 from opgraph.types import Array
 
 _MAX_LISTED_POSITIONS = 1 << 20  # The most positions that are followed one by one.
@@ -116,39 +118,38 @@ def _clip_to_axis(read: range, size: int, border: str) -> range:
     return range(max(first, 0), min(last + 1, size))
 
 
-def _reshape_groups(old: StaticShape, new: StaticShape) -> Iterator[tuple[slice, slice]]:
-    """Yield the shortest runs of axes that have equally many elements before and after a reshape.
+def _reshape_groups(old: StaticShape, new: StaticShape) -> list[tuple[list[int], list[int]]]:
+    """Return the shortest runs of axes that have equally many elements before and after a reshape.
 
-    From `(2, 3, 4)` to `(6, 2, 2)`, these are `(2, 3)` with `(6,)`, and then `(4,)` with `(2, 2)`.
+    From `(2, 3, 4)` to `(6, 2, 2)`, these are `(2, 3)` with `(6,)`, and then `(4,)` with `(2, 2)`. Axes of size 1 are
+    left out.
     """
-    old_start = new_start = old_end = new_end = 0
-    while old_end < len(old) or new_end < len(new):
-        if old_end == len(old) or math.prod(old[:old_end]) > math.prod(new[:new_end]):
-            new_end += 1
-        else:
-            old_end += 1
-        if math.prod(old[:old_end]) == math.prod(new[:new_end]):
-            yield slice(old_start, old_end), slice(new_start, new_end)
-            old_start, new_start = old_end, new_end
+    groups: list[tuple[list[int], list[int]]] = []
+    for factor in reshape_factors(list(map(as_dim, old)), list(map(as_dim, new))):
+        if factor.source[0].outer == factor.target[0].outer == 1:  # Both shapes begin a new axis here.
+            groups.append(([], []))
+        for axes, parts in zip(groups[-1], (factor.source, factor.target)):
+            axes += [part.axis for part in parts if part.outer == 1]
+    return groups
 
 
 def _region_before_reshape(
     region: Sequence[Positions], input_shape: StaticShape, output_shape: StaticShape
 ) -> list[Positions]:
     """Return the region of a reshape's input that contains the elements of a region of its output."""
-    read: list[Positions] = []
+    read: dict[int, Positions] = {}
     for input_axes, output_axes in _reshape_groups(input_shape, output_shape):
-        positions, input_sizes, output_sizes = region[output_axes], input_shape[input_axes], output_shape[output_axes]
-        if math.prod(input_sizes) == 1:
-            read += [range(1)] * len(input_sizes)
-        elif math.prod(map(len, positions)) <= _MAX_LISTED_POSITIONS:
+        positions = [region[axis] for axis in output_axes]
+        input_sizes = [input_shape[axis] for axis in input_axes]
+        output_sizes = [output_shape[axis] for axis in output_axes]
+        if math.prod(map(len, positions)) <= _MAX_LISTED_POSITIONS:
             flat_indices = np.ravel_multi_index(np.ix_(*positions), output_sizes)
-            read += map(np.unique, np.unravel_index(flat_indices, input_sizes))
+            read.update(zip(input_axes, map(np.unique, np.unravel_index(flat_indices, input_sizes))))
         else:
             # Cover everything from the first element to the last. Once the two differ on an axis, the elements between
             # them may have any position on the later axes.
             first = np.unravel_index(np.ravel_multi_index([x[0] for x in positions], output_sizes), input_sizes)
             last = np.unravel_index(np.ravel_multi_index([x[-1] for x in positions], output_sizes), input_sizes)
-            for axis, size in enumerate(input_sizes):
-                read.append(range(first[axis], last[axis] + 1) if first[:axis] == last[:axis] else range(size))
-    return read
+            for index, (axis, size) in enumerate(zip(input_axes, input_sizes)):
+                read[axis] = range(first[index], last[index] + 1) if first[:index] == last[:index] else range(size)
+    return [read.get(axis, range(1)) for axis in range(len(input_shape))]

@@ -1,8 +1,8 @@
 """Compares a run on a tile with a run on the whole input, step by step, to check that tiles can be exact.
 
 Nothing is executed. The checker takes two `AxisFlow`s of the model, one at the whole's sizes and one at a tile's. Each
-lists the same steps with static shapes, and with links that say how a step's output axes read its input axes. A link
-has a `Reach`, which is a sliding window, unless each output position reads just the same position of the input.
+lists the same steps with static shapes, and with an `AxisMap` that takes an axis from a step's input to its output.
+Either each output position reads just the same position of the input, or it reads a sliding window (a `Reach`).
 
 For each tensor the checker decides how the tile's version relates to the whole's. For example, with T = 100 and a tile
 of 20:
@@ -19,7 +19,7 @@ A domain is a run of positions along the tiled axis that several tensors may sha
 each follows from earlier ones, which later tells which positions of a tile are right.
 
 An *obstacle* is a reason why tiles cannot be exact. In place of `y + z`, each of these would be one: `y / s[2]` lets a
-size-dependent value into the data, and `ReduceMean(y)` has no link along the tiled axis. After an obstacle the checker
+size-dependent value into the data, and `ReduceMean(y)` combines all of the tiled axis. After an obstacle the checker
 goes on as if the step were local, so that an approximate tiling can still be planned.
 """
 
@@ -30,9 +30,11 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.analysis.axis_flow import AxisFlow, FlowStep
-from opgraph.analysis.receptive_fields.growth import locate_factor
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Link, Node, Op, Reach
+from opgraph.graph.axes import FactorKind
+from opgraph.graph.axis_map import Passage
+from opgraph.graph.sub_axes import SubAxis, sub_axis_at
 from opgraph.graph.traits import is_data_input
 from opgraph.transforms.common import refusal
 from opgraph.transforms.tile.valid_regions import SAME_POSITION, Domains, SizePair, TiledAxis
@@ -126,7 +128,7 @@ class TileChecker:
         relation = self._relation(tensor)
         if not relation.tiled_axes:
             return relation.is_equal
-        fills_axes = all(self._fills_axis(symbol, tiled, tensor) for symbol, tiled in relation.tiled_axes.items())
+        fills_axes = all(self._fills_axis(tiled, tensor) for tiled in relation.tiled_axes.values())
         return fills_axes and self._other_sizes_agree(tensor, relation.tiled_axes)
 
     def _relation(self, tensor: int) -> _Relation:
@@ -139,17 +141,16 @@ class TileChecker:
         """Return whether the elements of a tensor are known in both runs. They need not be the same."""
         return self._whole.types[tensor].is_constant and self.tile.types[tensor].is_constant
 
-    def _fills_axis(self, symbol: str, tiled: TiledAxis, tensor: int) -> bool:
+    def _fills_axis(self, tiled: TiledAxis, tensor: int) -> bool:
         """Return whether the tiled positions make up the whole axis, rather than being merged with another."""
-        return self.domains[symbol].size(tiled.domain) == self._size(tensor, tiled.axis)
+        return tiled.size == self._size(tensor, tiled.axis)
 
     def _other_sizes_agree(self, tensor: int, tiled_axes: Mapping[str, TiledAxis]) -> bool:
         """Return whether a tensor has the same static shape in both runs, once the tiled sizes are divided out."""
         whole_shape, tile_shape = list(self._whole.shape(tensor)), list(self.tile.shape(tensor))
-        for symbol, tiled in tiled_axes.items():
-            size = self.domains[symbol].size(tiled.domain)
-            whole_shape[tiled.axis] //= size.whole or 1
-            tile_shape[tiled.axis] //= size.tile or 1
+        for tiled in tiled_axes.values():
+            whole_shape[tiled.axis] //= tiled.whole.size or 1
+            tile_shape[tiled.axis] //= tiled.tile.size or 1
         return whole_shape == tile_shape and self._whole.types[tensor].static_shape is not None
 
     def _add_obstacle(self, node: Node, reason: str) -> None:
@@ -166,8 +167,8 @@ class TileChecker:
                     continue
                 if symbol in tiled_axes:
                     raise AdaptationError(f"the input {name!r} has {symbol} on two axes, so it cannot be cut along it")
-                domain = self.domains[symbol].add_input(self._size(tensor, axis), rate)
-                tiled_axes[symbol] = TiledAxis(axis, _ONE, domain)
+                size = self._size(tensor, axis)
+                tiled_axes[symbol] = TiledAxis.filling(axis, size, self.domains[symbol].add_input(size, rate))
         return _Relation(tiled_axes)
 
     def _relate_output(self, step: _StepPair) -> _Relation:
@@ -261,12 +262,8 @@ class TileChecker:
         # Several inputs must meet position by position. Those of a Concat along the axis do not: each is shifted, so
         # its link has a `Reach`.
         first = output_axes[0]
-        layouts = {(x.axis, x.outer, domains.size(x.domain), domains.rate(x.domain)) for x in output_axes}
-        links = [
-            link
-            for link in step.whole.links
-            if link.output_axis == first.axis and link.output in (None, step.output_index)  # None means all outputs.
-        ]
+        layouts = {(x.whole, x.tile, domains.rate(x.domain)) for x in output_axes}
+        links = [passage.link for passage in step.whole.axes.backward(step.output_index, first.whole) if passage.link]
         if len(layouts) > 1 or (len(output_axes) > 1 and any(link.reach is not None for link in links)):
             self._add_obstacle(step.node, f"it combines positions along {symbol} that may lie far apart")
             output_axes = [first]
@@ -291,23 +288,26 @@ class TileChecker:
     def _follow_input(self, symbol: str, step: _StepPair, index: int, tiled: TiledAxis) -> TiledAxis | None:
         """Return where the tiled axis of one input arrives in the output, or None if it does not."""
         domains, source = self.domains[symbol], step.whole.input_tensor(index)
-        if step.whole.is_view and step.tile.is_view and index == 0:
-            return self._follow_reshape(domains, tiled, source, step.output)
-        whole_link = _find_link(step.whole, index, tiled.axis, step.output_index)
-        tile_link = _find_link(step.tile, index, tiled.axis, step.output_index)
-        if whole_link is None or tile_link is None or whole_link.output_axis != tile_link.output_axis:
+        whole = _find_passage(step.whole, index, tiled.whole, step.output_index)
+        if whole is None:
             return None
-        axis = whole_link.output_axis
-        input_size, output_size = self._size(source, tiled.axis), self._size(step.output, axis)
-        either_reach = whole_link.reach or tile_link.reach
+        if step.whole.is_view and step.tile.is_view:
+            return self._follow_reshape(domains, tiled, whole.end, source, step.output)
+        tile = _find_passage(step.tile, index, tiled.tile, step.output_index)
+        if tile is None or whole.link is None or tile.link is None:
+            return None
+        if whole.end is None or tile.end is None or whole.end.axis != tile.end.axis:
+            return None
+        either_reach = whole.link.reach or tile.link.reach
         if either_reach is None:
-            return tiled._replace(axis=axis) if output_size == input_size else None
-        if not self._fills_axis(symbol, tiled, source):
+            return TiledAxis(whole.end, tile.end, tiled.domain)
+        if not self._fills_axis(tiled, source):
             return None
+        input_size, output_size = tiled.size, self._size(step.output, whole.end.axis)
 
         # The window may be missing from one run, as when a Pad that is computed from the size adds nothing there.
         no_window = SAME_POSITION._replace(border=either_reach.border)
-        whole_reach, tile_reach = whole_link.reach or no_window, tile_link.reach or no_window
+        whole_reach, tile_reach = whole.link.reach or no_window, tile.link.reach or no_window
         max_exact_length = _max_exact_length(step.whole.op)
         if not _are_same_window(whole_reach, tile_reach):
             reason = f"where it reads along {symbol} depends on the size, as with `align_corners`"
@@ -316,46 +316,38 @@ class TileChecker:
         elif max(output_size.whole, input_size.whole) > max_exact_length:
             reason = f"it computes positions along {symbol} in float32, which rounds those past {max_exact_length:,}"
             self._add_obstacle(step.node, reason)
-        return TiledAxis(axis, _ONE, domains.add_window(tiled.domain, output_size, whole_reach, tile_reach))
+        return TiledAxis(whole.end, tile.end, domains.add_window(tiled.domain, output_size, whole_reach, tile_reach))
 
-    def _follow_reshape(self, domains: Domains, tiled: TiledAxis, source: int, output: int) -> TiledAxis | None:
+    def _follow_reshape(
+        self, domains: Domains, tiled: TiledAxis, piece: SubAxis[int] | None, source: int, output: int
+    ) -> TiledAxis | None:
         """Return where the tiled axis of `source` lies after a reshape to `output`, or None if it is torn apart.
 
-        The tiled positions are one factor of an axis. With `T` of them, a reshape of `[2, T, 6]` may give:
+        `piece` is where its outermost piece arrives in the whole. With `T` positions, `[2, T, 6]` may become:
 
             [2*T, 6]          the same positions, with an outer size of 2 in axis 0
             [2, 3*T, 2]       a new domain, in which each position has become three in a row
             [2, T/4, 24]      a new domain, in which each position is a block of four
         """
-        factor = domains.size(tiled.domain)
-        # Find the axis in which the tiled factor starts, from the product of the sizes before it. The tile must agree.
-        whole_before = math.prod(self._whole.shape(source)[: tiled.axis]) * tiled.outer.whole
-        tile_before = math.prod(self.tile.shape(source)[: tiled.axis]) * tiled.outer.tile
-        location = locate_factor(self._whole.shape(output), whole_before, has_size_one=factor.whole == 1)
-        if location is None:
+        if piece is None or 0 in tiled.size:
             return None
-        axis, whole_outer = location
-        tile_outer = Fraction(tile_before, math.prod(self.tile.shape(output)[:axis]) or 1)
+        # A tile's piece may have size 1, and would then fit in other axes too. It must start in that of the whole's.
+        whole_shape, tile_shape = self._whole.shape(output), self.tile.shape(output)
+        tile_start = sub_axis_at(tiled.tile.position(self.tile.shape(source)), 1, tile_shape, piece.axis)
+        if tile_start is None:
+            return None
 
-        # Divide the outer size out of that axis. The rest is compared with the tiled factor.
-        axis_size = self._size(output, axis)
-        whole_rest = Fraction(axis_size.whole, whole_outer)
-        tile_rest = axis_size.tile / (tile_outer or Fraction(1))
-        if tile_outer.denominator > 1 or tile_rest.denominator > 1 or factor.whole == 0 or factor.tile == 0:
-            return None
-        moved = TiledAxis(axis, SizePair(whole_outer, int(tile_outer)), tiled.domain)
-        ratio, tile_ratio = whole_rest / factor.whole, tile_rest / factor.tile
-        if ratio != tile_ratio:  # It is merged with another tiled axis.
-            return moved if ratio.denominator == tile_ratio.denominator == 1 else None
-        if ratio == 1:
-            return moved
-        if ratio.numerator != 1 and ratio.denominator != 1:
-            return None
+        # What is left of that axis from there on is compared with the tiled positions.
+        size = SizePair(piece.size * piece.rest(whole_shape), tile_start.rest(tile_shape))
+        ratio, tile_ratio = Fraction(size.whole, tiled.whole.size), Fraction(size.tile, tiled.tile.size)
+        if ratio != tile_ratio or ratio == 1:  # If they differ, it is merged with another tiled axis.
+            is_intact = ratio.denominator == tile_ratio.denominator == 1
+            return TiledAxis(piece, tile_start._replace(size=tiled.tile.size), tiled.domain) if is_intact else None
         # Either each position has become several in a row, or the positions have been grouped into blocks.
         block = ratio.denominator
         reach = Reach(stride=block, first=0, last=block - 1, divisor=ratio.numerator)
-        new_size = SizePair(int(whole_rest), int(tile_rest))
-        return moved._replace(domain=domains.add_window(tiled.domain, new_size, reach, reach))
+        domain = domains.add_window(tiled.domain, size, reach, reach)
+        return TiledAxis(piece._replace(size=size.whole), tile_start._replace(size=size.tile), domain)
 
     def _guess_tiled_axis(self, step: _StepPair, tiled_inputs: Mapping[int, TiledAxis]) -> TiledAxis | None:
         """After an obstacle, return an output axis with the size of the lost one, preferring the same axis number."""
@@ -364,7 +356,7 @@ class TileChecker:
             size = self._size(step.whole.input_tensor(index), tiled.axis)
             for axis in sorted(range(rank), key=lambda axis: axis != tiled.axis):
                 if self._size(step.output, axis) == size:
-                    return tiled._replace(axis=axis)
+                    return TiledAxis(tiled.whole._replace(axis=axis), tiled.tile._replace(axis=axis), tiled.domain)
         return None
 
 
@@ -377,9 +369,12 @@ def _needed_tensors(flow: AxisFlow) -> set[int]:
     return needed
 
 
-def _find_link(step: FlowStep, input_index: int, axis: int, output_index: int) -> Link | None:
-    """Return the link from one axis of a step's input to one of its outputs, or None if there is none."""
-    return next((link for link in step.links_between(input_index, output_index) if link.axis == axis), None)
+def _find_passage(step: FlowStep, input_index: int, part: SubAxis[int], output_index: int) -> Passage[int] | None:
+    """Return the first way by which a part of an input reaches an output position by position or through a window."""
+    for passage in step.axes.forward(input_index, part):
+        if passage.tensor == output_index and passage.kind in (FactorKind.POINTWISE, FactorKind.WINDOW):
+            return passage
+    return None
 
 
 def _are_same_window(whole: Reach, tile: Reach) -> bool:

@@ -353,8 +353,7 @@ class _TilePlacer:
 
     def __init__(self, whole: AxisFlow, checker: TileChecker, symbol: str, length: int) -> None:
         self._length = length
-        self._domains = checker.domains[symbol]
-        self._valid_regions = functools.lru_cache(_CACHED_STARTS)(self._domains.valid_regions)
+        self._valid_regions = functools.lru_cache(_CACHED_STARTS)(checker.domains[symbol].valid_regions)
         # Where the symbol runs in the inputs and the outputs that have it.
         self._inputs: dict[str, TiledAxis] = {}
         for name, tensor in whole.inputs.items():
@@ -369,9 +368,7 @@ class _TilePlacer:
     @property
     def is_complete(self) -> bool:
         """Whether the tiles so far cover all of every output."""
-        return all(
-            self._covered[index] == self._domains.size(tiled.domain).whole for index, tiled in self._outputs.items()
-        )
+        return all(self._covered[index] == tiled.whole.size for index, tiled in self._outputs.items())
 
     def leaves_gap(self, start: int) -> bool:
         """Return whether a tile that starts here would fail to continue some output from where it is covered."""
@@ -391,7 +388,7 @@ class _TilePlacer:
         inputs = {}
         for name, tiled in self._inputs.items():
             offset = regions[tiled.domain].offset
-            inputs[name] = tiled.axis, range(offset, offset + self._domains.size(tiled.domain).tile)
+            inputs[name] = tiled.axis, range(offset, offset + tiled.tile.size)
         outputs = {}
         for index, tiled in self._outputs.items():
             region, covered = regions[tiled.domain], self._covered[index]

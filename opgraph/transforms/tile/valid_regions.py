@@ -24,6 +24,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgraph.graph import Reach
+from opgraph.graph.sub_axes import SubAxis
 
 SAME_POSITION = Reach(stride=1, first=0, last=0)
 """The window by which each output position reads just the input position of the same number."""
@@ -39,19 +40,32 @@ class SizePair(NamedTuple):
 
 
 class TiledAxis(NamedTuple):
-    """Where a tiled symbol runs in one tensor.
-
-    A reshape may have merged it with other axes, so it is the middle factor of an axis laid out `[outer, size, rest]`.
+    """Where a tiled symbol runs in one tensor. A reshape may have merged it with other axes.
 
     Attributes:
-        axis: The axis of the tensor.
-        outer: The size that comes before the tiled factor within that axis.
-        domain: The number, in the symbol's `Domains`, of the positions that the factor runs over.
+        whole: The part of an axis that it is in a run on the whole input.
+        tile: The part of the same axis that it is in a run on a tile.
+        domain: The number, in the symbol's `Domains`, of the positions that it runs over.
     """
 
-    axis: int
-    outer: SizePair
+    whole: SubAxis[int]
+    tile: SubAxis[int]
     domain: int
+
+    @classmethod
+    def filling(cls, axis: int, size: SizePair, domain: int) -> "TiledAxis":
+        """Return the record for a symbol that runs along all of an axis of this size."""
+        return cls(SubAxis(axis, 1, size.whole), SubAxis(axis, 1, size.tile), domain)
+
+    @property
+    def axis(self) -> int:
+        """The axis of the tensor."""
+        return self.whole.axis
+
+    @property
+    def size(self) -> SizePair:
+        """The number of positions."""
+        return SizePair(self.whole.size, self.tile.size)
 
 
 class ValidRegion(NamedTuple):
