@@ -41,7 +41,7 @@ if _typing.TYPE_CHECKING:
         parameter,
     )
     from opgraph.passes import Pass, PassManager, fold_constants, infer_shapes, simplify
-    from opgraph.transforms import accept_any_size, make_batched, tiling
+    from opgraph.transforms import accept_any_size, make_batched, make_static, tiling
     from opgraph.types import (
         Array,
         ElementType,
@@ -98,6 +98,7 @@ __all__ = [
     "interval",
     "load",
     "make_batched",
+    "make_static",
     "nn",
     "ops",
     "parameter",
@@ -127,7 +128,7 @@ _NAMES_BY_SUBPACKAGE = {
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
-    "transforms": ("accept_any_size", "make_batched", "tiling"),
+    "transforms": ("accept_any_size", "make_batched", "make_static", "tiling"),
     "types": (
         "Array",
         "ElementType",

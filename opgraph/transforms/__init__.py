@@ -13,7 +13,9 @@ a transform cannot show that its result is right, it raises an `AdaptationError`
 
 from opgraph.transforms.batch.driver import make_batched
 from opgraph.transforms.pad.padding import Padding, accept_any_size
+from opgraph.transforms.static.driver import make_static
+from opgraph.transforms.static.report import StaticShapes
 from opgraph.transforms.tile.plan import Tile, Tiling
 from opgraph.transforms.tile.planner import tiling
 
-__all__ = ["Padding", "Tile", "Tiling", "accept_any_size", "make_batched", "tiling"]
+__all__ = ["Padding", "StaticShapes", "Tile", "Tiling", "accept_any_size", "make_batched", "make_static", "tiling"]

@@ -1,8 +1,20 @@
-"""Helpers that batching, padding and tiling share."""
+"""Helpers that the transforms share."""
 
-from opgraph.errors import AdaptationError, OpgraphError
-from opgraph.graph import Graph, Node
+from collections.abc import Iterable, Sequence
+
+from opgraph import ops
+from opgraph.dims import Condition
+from opgraph.errors import AdaptationError, GraphError, OpgraphError
+from opgraph.graph import Graph, Node, Value
+from opgraph.graph.assumed import set_assumed
+from opgraph.graph.editing.interface import name_anonymous_dims
+from opgraph.graph.traversal import detached_nodes
+from opgraph.passes import simplify
+from opgraph.passes.inliner import with_functions_inlined
 from opgraph.types.value_types import without_sizes
+
+FUSION_PASSES = ("fuse-composites", "fuse-into-weights")
+"""A transform that rebuilds a model simplifies it on the way, but without these passes."""
 
 
 def refusal(node: Node, reason: str) -> OpgraphError:
@@ -28,3 +40,42 @@ def drop_declared_sizes(graph: Graph) -> None:
             for value in node.outputs:
                 if value.hint is not None:
                     value.hint = without_sizes(value.hint) if node.op.reads_hints else None
+
+
+def working_copy(graph: Graph) -> Graph:
+    """Return a copy to transform. Its functions are inlined, its anonymous input dims named, and its hints dropped."""
+    copy = with_functions_inlined(graph)
+    if copy is graph:
+        copy = graph.clone()
+    name_anonymous_dims(copy)
+    drop_declared_sizes(copy)
+    return copy
+
+
+def assemble_model(
+    old_model: Graph, inputs: Sequence[Value], outputs: Sequence[Value], assumed: Iterable[Condition]
+) -> Graph:
+    """Return a simplified graph of new inputs and outputs, with the old model's name, opsets and output names."""
+    # Each output gets an Identity to carry its name, as the new value may be an input or stand for several outputs.
+    named_outputs: dict[Value, Value] = {}
+    for old, new in zip(old_model.outputs, outputs):
+        if old not in named_outputs:
+            is_same_input = new in inputs and new.name == old.name
+            named_outputs[old] = new if is_same_input else ops.Identity()(new)
+    # The new nodes have inherited the old names, so those of the outputs must first be freed.
+    output_names = {value.name for value in old_model.outputs}
+    for node in detached_nodes(outputs):
+        for value in node.outputs:
+            if value.name in output_names and value not in inputs:
+                value.name = ""
+    for old, new in named_outputs.items():
+        new.name, new.source = old.name, old.source
+
+    try:
+        graph = Graph(inputs, [named_outputs[old] for old in old_model.outputs], old_model.name)
+    except GraphError as error:
+        raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
+    graph.opsets = dict(old_model.opsets)
+    set_assumed(graph, assumed)
+    simplify(graph, skip=FUSION_PASSES)
+    return graph

@@ -20,19 +20,17 @@ from opgraph.dims import Dim, symbol
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import ONE, as_dim
 from opgraph.dims.keys import SymbolLike, symbol_name
-from opgraph.errors import AdaptationError, GraphError, ShapeError, UsageError
+from opgraph.errors import AdaptationError, ShapeError, UsageError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.assumed import restate, set_assumed
-from opgraph.graph.editing.interface import input_symbols, name_anonymous_dims
+from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.cache import refinement_of, rewrite_limits
 from opgraph.graph.node import parameter_op
-from opgraph.graph.traversal import detached_nodes
 from opgraph.passes import simplify
-from opgraph.passes.inliner import with_functions_inlined
 from opgraph.passes.pinning import nodes_with_misread_sizes
 from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, with_dim
 from opgraph.transforms.batch.batcher import Batcher
@@ -40,11 +38,10 @@ from opgraph.transforms.batch.independence import check_independence
 from opgraph.transforms.batch.interface import BatchAxes, find_batch_axes
 from opgraph.transforms.batch.rules import MaybeBatched
 from opgraph.transforms.batch.unbatcher import unbatch
-from opgraph.transforms.common import check_stateless, drop_declared_sizes, refusal
+from opgraph.transforms.common import FUSION_PASSES, assemble_model, check_stateless, refusal, working_copy
 from opgraph.types import MapSequenceType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
-_FUSION_PASSES = ("fuse-composites", "fuse-into-weights")  # The model is simplified on the way, but without these.
 _MAX_SIZE = 2**31 - 1  # The largest fixed batch size.
 
 
@@ -79,11 +76,7 @@ def make_batched(
     """
     check_graph(graph, "og.make_batched(GRAPH)")
     check_stateless(graph)
-    source = with_functions_inlined(graph)
-    if source is graph:
-        source = graph.clone()
-    name_anonymous_dims(source)
-    drop_declared_sizes(source)
+    source = working_copy(graph)
     batch = find_batch_axes(source, {} if axes is None else axes, shared)
     source, zip_maps = _remove_zip_maps(source)
     batch_symbols = _find_batch_symbols(source, batch)
@@ -146,7 +139,7 @@ def _build_single_sample_model(graph: Graph, batch: BatchAxes, batch_symbols: Se
         graph.infer()
     except ShapeError as error:
         raise AdaptationError(f"the model does not run on a single sample: {error}") from None
-    simplify(graph, skip=_FUSION_PASSES)
+    simplify(graph, skip=FUSION_PASSES)
     if batch.size.value in (1, None):  # None means that it was a symbol.
         return graph
 
@@ -155,7 +148,7 @@ def _build_single_sample_model(graph: Graph, batch: BatchAxes, batch_symbols: Se
         dims = inner_tensor_type(parameter_op(value).type).dims
         inputs[value] = _copy_input(value, with_dim(dims, axis, ONE))
     outputs = unbatch(graph, int(batch.size), inputs, input_axes | batch.output_axes(graph))
-    return _assemble_model(graph, list(inputs.values()), outputs)
+    return assemble_model(graph, list(inputs.values()), outputs, graph.assumed)
 
 
 def _build_batched_model(graph: Graph, batch: BatchAxes, batch_size: Dim) -> Graph:
@@ -172,7 +165,7 @@ def _build_batched_model(graph: Graph, batch: BatchAxes, batch_size: Dim) -> Gra
     batcher = Batcher(batch_size, facts, inputs)
     batcher.run(graph.nodes)
     outputs = [_batched_output(batcher, value, batch) for value in graph.outputs]
-    return _assemble_model(graph, batcher.new_inputs, outputs)
+    return assemble_model(graph, batcher.new_inputs, outputs, graph.assumed)
 
 
 def _batched_output(batcher: Batcher, old: Value, batch: BatchAxes) -> Value:
@@ -194,33 +187,6 @@ def _copy_input(value: Value, dims: Sequence[Dim] | None = None) -> Value:
     if dims is not None:
         copy.node.op = ops.Parameter(type=value.tensor_type.like(dims))
     return copy
-
-
-def _assemble_model(old_model: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-    """Return a simplified graph of new inputs and outputs, with the old model's name, opsets and output names."""
-    # Each output gets an Identity to carry its name, as the new value may be an input or stand for several outputs.
-    named_outputs: dict[Value, Value] = {}
-    for old, new in zip(old_model.outputs, outputs):
-        if old not in named_outputs:
-            is_same_input = new in inputs and new.name == old.name
-            named_outputs[old] = new if is_same_input else ops.Identity()(new)
-    # The new nodes have inherited the old names, so those of the outputs must first be freed.
-    output_names = {value.name for value in old_model.outputs}
-    for node in detached_nodes(outputs):
-        for value in node.outputs:
-            if value.name in output_names and value not in inputs:
-                value.name = ""
-    for old, new in named_outputs.items():
-        new.name, new.source = old.name, old.source
-
-    try:
-        graph = Graph(inputs, [named_outputs[old] for old in old_model.outputs], old_model.name)
-    except GraphError as error:
-        raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
-    graph.opsets = dict(old_model.opsets)
-    set_assumed(graph, old_model.assumed)
-    simplify(graph, skip=_FUSION_PASSES)
-    return graph
 
 
 def _correct_misread_sizes(graph: Graph) -> None:
@@ -278,7 +244,7 @@ def _check_symbols_are_batches(graph: Graph, batch: BatchAxes, names: Sequence[s
         for value in batch.input_axes(graph):
             shapes[value.name] = [dim.substitute(sizes) for dim in dims_in(parameter_op(value).type)]
         graph.reshape(shapes)
-        simplify(graph, skip=_FUSION_PASSES)
+        simplify(graph, skip=FUSION_PASSES)
         check_independence(graph, batch_size, batch.input_axes(graph) | batch.output_axes(graph))
     except (AdaptationError, ShapeError) as cause:
         advice = (

@@ -1,0 +1,13 @@
+"""Gives every tensor of a model a fixed shape, while the model stays exact for all smaller inputs.
+
+Each tensor gets the greatest shape that it can have, and holds its real elements and some padding. The real sizes are
+formulas of the inputs' sizes, which the new model takes as further inputs. Wherever an op would mix padding into a real
+element, a mask first replaces the padding by a number that has no effect. XLA's DynamicPadder works in the same way.
+
+- `driver` checks the arguments and runs the stages, and `report` describes the result.
+- `sizes` knows how great each formula can be, and builds the nodes that compute it.
+- `padded` says where the real elements of a tensor lie, and what its padding is known to hold.
+- `builder` makes masks and moves positions along an axis. `reshaping` does the same for a reshape.
+- `converter` visits the nodes. Most need only `by_factors`, which reads the op's description of its axes. The ops
+  that compute with sizes or positions have `rules`.
+"""

@@ -1,0 +1,149 @@
+"""The real sizes of a static model: what is known of them, how great they can be, and nodes that compute them."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from opgraph import ops
+from opgraph.dims import Condition, Dim, at_least, equal
+from opgraph.dims.atoms import Symbol
+from opgraph.dims.bounds import size_bounds
+from opgraph.dims.expr import as_dim, evaluate_dim, from_atom
+from opgraph.dims.facts import Facts
+from opgraph.dims.simplify import with_safe_divisors
+from opgraph.errors import AdaptationError
+from opgraph.graph import Target, Value
+from opgraph.graph.inference.session import depends_only_on_inputs
+from opgraph.ops.building.formulas import BASELINE_OPSET, CannotBuildError, FormulaBuilder
+from opgraph.transforms.static.padded import AxisLayout, Extent
+from opgraph.types import Array, ElementType
+
+_MAX_ENUMERATED = 2**18  # A formula is evaluated at every size if its symbols have at most so many combinations.
+
+
+class _InputFormulas(FormulaBuilder):
+    """Builds formulas from the model's size inputs, since no tensor's shape tells a real size any more."""
+
+    def __init__(self, inputs: Mapping[Symbol, Value], facts: Facts) -> None:
+        super().__init__(Target({"": BASELINE_OPSET}), facts)
+        for symbol, value in inputs.items():
+            self._vectors[(from_atom(symbol),)] = ops.Cast(to=ElementType.INT64)(value)
+
+    def _fits_int64(self, dim: Dim) -> bool:
+        return True  # Every symbol has bounds, and the formulas are those that the old model computed.
+
+    def _may_divide_by(self, dim: Dim) -> bool:
+        return True  # `RealSizes` has made the divisors safe.
+
+
+class RealSizes:
+    """Answers questions about formulas of the inputs' sizes, and computes them in the new model.
+
+    All answers hold for the sizes that are within the bounds and that the old model accepts.
+
+    Args:
+        facts: What is known of the sizes. Every symbol has an upper bound.
+        inputs: The new model's `int32[1]` input for each symbol.
+    """
+
+    def __init__(self, facts: Facts, inputs: Mapping[Symbol, Value]) -> None:
+        self.facts = facts
+        self._formulas = _InputFormulas(inputs, facts)
+        self._simplified: dict[Dim, Dim] = {}
+        self._bounds: dict[Dim, tuple[float, float]] = {}
+        self._members: dict[Symbol, Array] = {}
+
+    def simplify(self, dim: Dim | int) -> Dim:
+        """Return a short form of a formula, which is a number if the formula can have only one value."""
+        dim = as_dim(dim)
+        if dim.is_static or not depends_only_on_inputs(dim):
+            return dim
+        if dim not in self._simplified:
+            least, greatest = self.bounds(dim)
+            self._simplified[dim] = as_dim(int(least)) if least == greatest else self.facts.simplify(dim)
+        return self._simplified[dim]
+
+    def dims_of(self, value: Value) -> tuple[Dim, ...] | None:
+        """Return the shape of a value of the old model, or None unless all its sizes are formulas of the inputs'."""
+        dims = value.tensor_type.known_dims and value.shape.dims
+        if dims is None or not all(depends_only_on_inputs(as_dim(dim)) for dim in dims):
+            return None
+        return tuple(map(self.simplify, dims))
+
+    def elements_of(self, value: Value) -> tuple[Dim, ...] | None:
+        """Return the elements of a small integer tensor of the old model, or None unless all are such formulas."""
+        elements = getattr(value.type, "elements", None) if value.dtype.is_integer else None
+        if elements is None or not all(isinstance(element, Dim | int) for element in elements):
+            return None
+        dims = tuple(map(self.simplify, elements))
+        return dims if all(map(depends_only_on_inputs, dims)) else None
+
+    # Bounds and proofs.
+
+    def bounds(self, dim: Dim) -> tuple[float, float]:
+        """Return a lower and an upper bound of a formula. They are reached unless it has many combinations of sizes."""
+        if dim not in self._bounds:
+            self._bounds[dim] = self._enumerated_bounds(dim) or self.facts.bounds(dim)
+        return self._bounds[dim]
+
+    def greatest(self, size: Dim) -> int:
+        """Return a capacity that is enough for an axis of this size."""
+        greatest = self.bounds(size)[1]
+        if len(size.variables) > 1:  # A condition that ties the symbols together may give a lower limit.
+            greatest = min(greatest, size_bounds(self.facts, size)[1])
+        if math.isinf(greatest):
+            raise AdaptationError(f"no upper bound is known for the size {size}")
+        return max(int(greatest), 0)
+
+    def layout_for(self, size: Dim) -> AxisLayout:
+        """Return the layout for an axis of this real size, with the least padding and all of it at the end."""
+        size = self.simplify(size)
+        return (Extent(size, self.greatest(size)),)
+
+    def is_at_least(self, a: Dim | int, b: Dim | int) -> bool:
+        """Return whether `a >= b` is proved."""
+        return self.bounds(as_dim(a) - b)[0] >= 0 or self.proves(at_least(a, b))
+
+    def are_equal(self, a: Dim | int, b: Dim | int) -> bool:
+        """Return whether `a == b` is proved."""
+        return a == b or self.bounds(as_dim(a) - b) == (0, 0) or self.proves(equal(a, b))
+
+    def proves(self, condition: Condition) -> bool:
+        """Return whether a condition is proved."""
+        return self.facts.decide(condition) is True
+
+    def _enumerated_bounds(self, dim: Dim) -> tuple[float, float] | None:
+        """Return the exact bounds by trying all sizes, or None if there are too many."""
+        if dim.value is not None:
+            return dim.value, dim.value
+        symbols = sorted(dim.variables, key=lambda symbol: symbol.name)
+        sets = [self.facts.sizes(symbol) for symbol in symbols]
+        if math.prod(sizes.upper - sizes.lower + 1 for sizes in sets) > _MAX_ENUMERATED:
+            return None
+        if max(map(abs, self.facts.bounds(dim))) >= 2**62:  # It could overflow numpy's integers.
+            return None
+        grids = np.meshgrid(*map(self._sizes_of, symbols), indexing="ij", sparse=True)
+        values = np.asarray(evaluate_dim(with_safe_divisors(self.facts, dim), dict(zip(symbols, grids))))
+        return int(values.min()), int(values.max())
+
+    def _sizes_of(self, symbol: Symbol) -> Array:
+        """Return all the sizes that a symbol may have."""
+        if symbol not in self._members:
+            sizes = self.facts.sizes(symbol)
+            self._members[symbol] = np.array(list(filter(sizes.has, range(sizes.lower, int(sizes.upper) + 1))))
+        return self._members[symbol]
+
+    # Nodes.
+
+    def tensor(self, dims: Sequence[Dim | int], shape: tuple[int, ...]) -> Value:
+        """Return an int64 tensor of this shape that holds the real values of these formulas."""
+        safe = [with_safe_divisors(self.facts, self.simplify(dim)) for dim in dims]
+        try:
+            return self._formulas.tensor(safe, shape)
+        except CannotBuildError:
+            raise AdaptationError(f"one of the sizes {', '.join(map(str, dims))} cannot be computed") from None
+
+    def vector(self, dim: Dim | int) -> Value:
+        """Return the real value of a formula as an int64 vector of one element."""
+        return self.tensor([dim], (1,))
