@@ -31,6 +31,12 @@ def _run(path, feeds):
     return [[np.array(result[port]) for port in compiled.outputs] for result in results]
 
 
+def _dynamic_nodes(path):
+    nodes = _core().read_model(path).get_ordered_ops()
+    dynamic = [node for node in nodes if any(port.get_partial_shape().is_dynamic for port in node.outputs())]
+    return [f"{node.get_type_name()} {node.get_friendly_name()}" for node in dynamic]
+
+
 def _convert(source, target, optimise):
     import openvino
 
@@ -66,6 +72,11 @@ def _call_in_worker(*arguments):
 def run(path, feeds, seconds=120):
     """Return the list of outputs for each feed, or a single `Failure`, which is returned rather than raised."""
     return _call_in_worker(seconds, _run, path, feeds)
+
+
+def dynamic_nodes(path, seconds=120):
+    """Return the nodes of a model file for which OpenVINO finds no fixed shape, or a `Failure`."""
+    return _call_in_worker(seconds, _dynamic_nodes, path)
 
 
 def convert(source, target, optimise=True, seconds=120):
