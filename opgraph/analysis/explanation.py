@@ -10,21 +10,22 @@ conditions of the whole model.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
 
 import attrs
 
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.dims import Dim
 from opgraph.dims.atoms import Origin
+from opgraph.dims.expr import ONE
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.argument_checks import check_graph
-from opgraph.graph.axis_map import links_of
+from opgraph.graph.axis_map import axis_map_if_ranked
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.printer import printable
+from opgraph.graph.sub_axes import SubAxis
 from opgraph.ops import Unsqueeze
-from opgraph.types import TensorType, ValueType
+from opgraph.types import ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
 _OuterValues = Mapping[Value, Value]
@@ -165,19 +166,16 @@ def _axis_of_first_input(value: Value, axis: int) -> int | None:
     """Return the axis of its node's first input that an axis of a value runs along, or None if there is no such one."""
     node = value.node
     inputs = [None if x is None else x.local_type for x in node.inputs]
-    outputs = [y.local_type for y in node.outputs]
-    has_ranks = all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs))
-    if not inputs or not has_ranks:
+    axes = axis_map_if_ranked(node.op, inputs, [y.local_type for y in node.outputs])
+    if axes is None:
         return None
     if inserted := _inserted_axes(value):
         return None if axis in inserted else axis - sum(other < axis for other in inserted)
-    links = links_of(node.op, inputs, cast(list[TensorType], outputs)) or ()
-    axes = [
-        link.axis
-        for link in links
-        if (link.input, link.output_axis) == (0, axis) and link.output in (None, value.index)
-    ]
-    return axes[0] if len(axes) == 1 else None
+    if axes.is_reshape:
+        return None
+    passages = axes.backward(value.index, SubAxis(axis, ONE, _dims(value)[axis]))
+    sources = [passage.axis for passage in passages if passage.tensor == 0]
+    return sources[0] if len(sources) == 1 else None
 
 
 def _inserted_axes(value: Value) -> list[int]:

@@ -18,12 +18,12 @@ reshapes its input needs to say nothing, since its factors follow from the two s
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, cast
 
 from opgraph.graph.axes import AxisLinks, Factor, FactorKind, Link, Place
 from opgraph.graph.op import Op
 from opgraph.graph.sub_axes import Size, SubAxis, reshape_factors, split_sub_axis
-from opgraph.types import TensorType
+from opgraph.types import TensorType, ValueType
 
 
 class Passage(NamedTuple, Generic[Size]):
@@ -39,6 +39,7 @@ class Passage(NamedTuple, Generic[Size]):
             reshape cuts it unevenly.
         link: The link that it follows, if any. That has the window.
         factor: The reduction, scan or opaque factor that it follows, if the op states one.
+        axis: The axis at which the link or that factor arrives, which is known even where `end` is not.
     """
 
     kind: FactorKind
@@ -47,6 +48,7 @@ class Passage(NamedTuple, Generic[Size]):
     end: SubAxis[Size] | None = None
     link: Link | None = None
     factor: Factor | None = None
+    axis: int | None = None
 
 
 class AxisMap:
@@ -94,6 +96,14 @@ class AxisMap:
     def links_between(self, input_index: int, output_index: int) -> list[Link]:
         """Return the links from one input to one output. A link whose `output` is None is for all outputs."""
         return [link for link in self.links if link.input == input_index and link.output in (None, output_index)]
+
+    def output_axes_fed_by(self, input_index: int, output_index: int) -> set[int]:
+        """Return the axes of an output that a link or a stated factor ties to some axis of an input."""
+        axes = {link.output_axis for link in self.links_between(input_index, output_index)}
+        for factor in self._stated_factors:
+            if any(place.tensor == input_index for place in factor.inputs):
+                axes.update(place.axis for place in factor.outputs if place.tensor == output_index)
+        return axes
 
     def forward(self, index: int, part: SubAxis[Size]) -> list[Passage[Size]]:
         """Return the ways by which a part of an axis of one input reaches the outputs. There is at least one.
@@ -195,10 +205,10 @@ def _through_link(
     """Return the passage along a link, in either direction, to an axis of the tensor whose shape is `target`."""
     if link.reach is None:
         end = SubAxis(axis, part.outer, part.size) if source[part.axis] == target[axis] else None
-        return Passage(FactorKind.POINTWISE, part, tensor, end, link)
+        return Passage(FactorKind.POINTWISE, part, tensor, end, link, axis=axis)
     is_whole_axis = part.size == source[part.axis]
     end = SubAxis(axis, part.outer, target[axis]) if is_whole_axis else None
-    return Passage(FactorKind.WINDOW, part, tensor, end, link)
+    return Passage(FactorKind.WINDOW, part, tensor, end, link, axis=axis)
 
 
 def _through_factor(
@@ -213,7 +223,7 @@ def _through_factor(
     for tensor, axis, _ in places:
         has_same_size = source[part.axis] == _shape_for(types[tensor], part)[axis]
         end = SubAxis(axis, part.outer, part.size) if has_same_size else None
-        passages.append(Passage(factor.kind, part, tensor, end, factor=factor))
+        passages.append(Passage(factor.kind, part, tensor, end, factor=factor, axis=axis))
     return passages or [Passage(factor.kind, part, factor=factor)]
 
 
@@ -226,6 +236,15 @@ def axis_map(op: Op, inputs: Sequence[TensorType | None], outputs: Sequence[Tens
     if op.is_view and not described:
         return AxisMap(inputs, outputs, (), is_reshape=True)
     return None if described is None else AxisMap(inputs, outputs, described)
+
+
+def axis_map_if_ranked(
+    op: Op, inputs: Sequence[ValueType | None], outputs: Sequence[ValueType | None]
+) -> AxisMap | None:
+    """Return the `axis_map` for types of any kind. It is None unless they are all tensors of known rank."""
+    if all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs)):
+        return axis_map(op, cast(Sequence[TensorType | None], inputs), cast(Sequence[TensorType], outputs))
+    return None
 
 
 def links_of(op: Op, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> list[Link] | None:

@@ -123,6 +123,24 @@ def split_sub_axis(
     return [*pieces, (part, None)]
 
 
+def axes_spanned(position: int, size: int, shape: Sequence[int]) -> list[int]:
+    """Return the axes of a shape along which the index into a part changes, even if they do not divide it evenly.
+
+    The part is given by its `position` and size. The shape must have elements.
+
+    Example:
+        >>> axes_spanned(position=1, size=2, shape=(3, 2, 5))
+        [0, 1]
+    """
+    axes, end = [], 1
+    for axis, axis_size in enumerate(shape):
+        start, end = end, end * axis_size
+        is_before_part, is_after_part = position % end == 0, start % (position * size) == 0
+        if axis_size > 1 and size > 1 and not is_before_part and not is_after_part:
+            axes.append(axis)
+    return axes
+
+
 class ReshapeFactor(NamedTuple):
     """A factor that two shapes have in common, or a run of axes for which they have none.
 

@@ -189,7 +189,7 @@ def test_an_upper_limit_is_reported_and_nothing_changes():
     before = graph.revision
     report = og.accept_any_size(graph)
     assert report.limits == ("S <= 512",) and not report.padded and graph.revision == before
-    assert "no matter of padding" in str(report)
+    assert "it still applies: S <= 512" in str(report)
 
 
 def test_a_branch_that_would_fail_at_the_padded_size_is_removed():

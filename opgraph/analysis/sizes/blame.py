@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from opgraph import ops
 from opgraph.analysis.sizes.grown_types import GrownTypes, Need, known_elements, known_sizes
-from opgraph.analysis.sizes.growth import Factor, factor_after_reshape
+from opgraph.analysis.sizes.growth import factor_after_reshape
 from opgraph.analysis.sizes.shape_sources import reads_shapes, size_entry, source_of_entry
 from opgraph.graph import Node, Value
 from opgraph.graph.leaves import Constant, Parameter
+from opgraph.graph.sub_axes import SubAxis
 
 
 def trace_back(needs: Iterable[Need]) -> None:
@@ -76,7 +77,9 @@ def _causes_of(walk: GrownTypes, need: Need) -> Iterator[Need]:
         yield from _needs_without_links(walk, node, value, axis, size)
 
 
-def needs_of_view(walk: GrownTypes, node: Node, axis: int, size: int, part: Factor | None = None) -> Iterator[Need]:
+def needs_of_view(
+    walk: GrownTypes, node: Node, axis: int, size: int, part: SubAxis[int] | None = None
+) -> Iterator[Need]:
     """Yield what the input of a Reshape or the like needs, for its output to have a size on an axis."""
     before, after = known_sizes(walk.old(node.inputs[0])), known_sizes(walk.old(node.outputs[0]))
     old = after[axis]
@@ -84,13 +87,13 @@ def needs_of_view(walk: GrownTypes, node: Node, axis: int, size: int, part: Fact
         return
     factor = None
     if all(before) and all(after):
-        part = Factor(axis, 1, old) if part is None or part.outer * part.length > old else part._replace(axis=axis)
+        part = SubAxis(axis, 1, old) if part is None or part.outer * part.size > old else part._replace(axis=axis)
         factor = factor_after_reshape(after, part, before)  # type: ignore[arg-type]
     changes = walk.changes(node.inputs[0])
     if factor is None or (factor.axis in changes and axis not in walk.changes(node.outputs[0])):
         # Positions are no help, as in `[T, 2*T]` to `[2*T, T]`, so an axis of the same size is looked for.
         same = [index for index, length in enumerate(before) if length == old > 1 and index not in changes]
-        factor = Factor(same[0], 1, old) if same else None
+        factor = SubAxis(same[0], 1, old) if same else None
     if factor is not None:
         yield Need(walk, node, 0, factor.axis, (before[factor.axis] or 1) * size // old, factor)
 

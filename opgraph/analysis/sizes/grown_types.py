@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import attrs
 
-from opgraph.analysis.sizes.growth import Factor
 from opgraph.dims.facts import NO_FACTS
 from opgraph.errors import OpgraphError
 from opgraph.graph import Link, Node, Value
-from opgraph.graph.axis_map import links_of
+from opgraph.graph.axis_map import axis_map_if_ranked
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.rules import infer_op
 from opgraph.graph.inference.session import Session
+from opgraph.graph.sub_axes import SubAxis
 from opgraph.types import TensorType, ValueType
 
 Places = dict[tuple[Node, int | None], tuple[TensorType | None, set[int]]]
@@ -44,7 +44,7 @@ class Need(NamedTuple):
     input: int
     axis: int
     size: int
-    factor: Factor | None = None
+    factor: SubAxis[int] | None = None
 
 
 def known_sizes(value_type: ValueType | None) -> list[int | None]:
@@ -82,7 +82,7 @@ class GrownTypes:
     ) -> None:
         self.reference, self.findings, self.callers = reference, findings, callers
         self.changed: dict[Value, ValueType] = {}  # It has only the types that differ from the old ones.
-        self.factors: dict[tuple[Value, int], Factor] = {}  # Unless it is listed here, an axis grows as a whole.
+        self.factors: dict[tuple[Value, int], SubAxis[int]] = {}  # Unless it is listed here, an axis grows as a whole.
         self.from_inputs = set(inputs)  # The tensors that are computed from the elements of the inputs.
         for value, value_type in inputs.items():
             self.store(value, value_type)
@@ -115,9 +115,9 @@ class GrownTypes:
         pairs = enumerate(zip(known_sizes(self.old(value)), known_sizes(self.new(value))))
         return {axis: (old, new) for axis, (old, new) in pairs if old and new and old != new}
 
-    def factor(self, value: Value, axis: int) -> Factor:
+    def factor(self, value: Value, axis: int) -> SubAxis[int]:
         """Return the part of an axis that grows."""
-        return self.factors.get((value, axis), Factor(axis, 1, known_sizes(self.old(value))[axis] or 1))
+        return self.factors.get((value, axis), SubAxis(axis, 1, known_sizes(self.old(value))[axis] or 1))
 
     def inherit_factors(self, node: Node, output: Value) -> None:
         """Let each axis of an output grow in the same part as an input axis that has changed alike."""
@@ -129,10 +129,8 @@ class GrownTypes:
 
     def links(self, node: Node) -> Sequence[Link]:
         """Return which axes of a node's inputs run along which of its outputs, if all the ranks are known."""
-        inputs, outputs = list(map(self.old, node.inputs)), list(map(self.old, node.outputs))
-        if all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs)):
-            return links_of(node.op, inputs, outputs) or ()  # type: ignore[arg-type]
-        return ()
+        axes = axis_map_if_ranked(node.op, list(map(self.old, node.inputs)), list(map(self.old, node.outputs)))
+        return () if axes is None else axes.links
 
     def infer(self, node: Node, resized: Iterable[Need] = ()) -> Sequence[ValueType] | None:
         """Return a node's new output types, with some inputs resized, or None if it fails."""

@@ -3,10 +3,10 @@
 A model that was exported for one image may have `Reshape(x, [1, 64, 8, 8])`. Four images of half the height and width
 have as many elements, so the model runs on them, but it treats them as one image. Such sizes must never be suggested.
 
-Where the batch lies in a tensor is given by its *stride*: the element at the flat index `i` belongs to the sample
-`i // stride % batch`. A reshape keeps the stride, and other ops move it as their `axis_links` say. A reshape to fixed
-sizes that takes the batch out of its own axis is not yet a fault, since a later one may put it back. It becomes one
-when an op works along an axis that now holds several samples, or when an output still has them in the wrong place.
+Where the batch lies in a tensor is given by its *position*, which is the product of the sizes that come before it. A
+reshape keeps the position, and other ops move it as their `AxisMap` says. A reshape to fixed sizes that takes the batch
+out of its own axis is not yet a fault, since a later one may put it back. It becomes one when an op works along an axis
+that now holds several samples, or when an output still has them in the wrong place.
 
 This looks for evidence that samples mix. `transforms/batch/independence.py` does the opposite, and proves that they do
 not. A model may have neither, and an op that is meant to combine the samples, such as their mean, is not reported.
@@ -23,8 +23,9 @@ from opgraph.dims.atoms import Symbol
 from opgraph.dims.expr import from_atom
 from opgraph.dims.keys import NamedSizes
 from opgraph.graph import Link, Node, Op, Value
-from opgraph.graph.axis_map import links_of
+from opgraph.graph.axis_map import axis_map
 from opgraph.graph.inference.engine import Inference
+from opgraph.graph.sub_axes import axes_spanned
 from opgraph.types import TensorType
 
 _Shape = tuple[int, ...]
@@ -66,12 +67,12 @@ class _Layout(NamedTuple):
     """Where the batch lies in a tensor.
 
     Attributes:
-        stride: The number of consecutive elements that belong to one sample.
+        position: The product of the sizes that come before the batch, in the order of the elements.
         misplaced_by: The reshape that has taken the batch out of its own axis, if any.
         is_in_fixed_axis: Whether it has been put into an axis of fixed size or into several, rather than into a -1.
     """
 
-    stride: int
+    position: int
     misplaced_by: Mixing | None = None
     is_in_fixed_axis: bool = False
 
@@ -160,11 +161,11 @@ class MixingFinder:
                 # An axis that has the batch size as its formula is where the trail starts, or is picked up again.
                 own_axes = [axis for axis, dim in enumerate(output_type.dims) if _is_symbol(dim, name)]
                 if len(own_axes) == 1:
-                    layouts[value] = _Layout(math.prod(shape[own_axes[0] + 1 :]))
+                    layouts[value] = _Layout(math.prod(shape[: own_axes[0]]))
                 elif found:
                     layouts[value] = max(found, key=lambda layout: layout.misplaced_by is not None)
                 if value in self._outputs and value in layouts and layouts[value].misplaced_by is not None:
-                    axes = _batch_axes(shape, layouts[value].stride, batch)
+                    axes = axes_spanned(layouts[value].position, batch, shape)
                     if len(axes) > 1 or shape[0] == 1:
                         return layouts[value].misplaced_by
         return None
@@ -175,37 +176,34 @@ class MixingFinder:
         """Return the layout that one input gives to one output, or where the samples mix, or None if it is unknown."""
         op, is_suspect = step.op, here.symbol in self._suspects.get(step.node, ())
         if op.is_view and input_index == 0:
-            axes = _batch_axes(here.after, layout.stride, batch)
+            axes = axes_spanned(layout.position, batch, here.after)
             # The 2 of `[1, 2, C/2, H, W]` is no axis for a batch of 2, but that of `[T, 2, C]` is.
             if len(axes) == 1 and (axes[0] == 0 or (here.after[axes[0]] == batch and here.after[0] > 1)):
-                return _Layout(layout.stride)
+                return _Layout(layout.position)
             # After one reshape to fixed sizes, the formulas no longer show that a tensor has the batch.
             is_suspect |= op.is_a(ops.Reshape) and step.output_types[0].static_shape is not None
             is_in_fixed_axis = len(axes) > 1 or any(step.output_types[0].dims[axis].is_static for axis in axes)
             if layout.misplaced_by is not None:
                 return layout._replace(is_in_fixed_axis=layout.is_in_fixed_axis or is_in_fixed_axis)
             is_misplaced = is_suspect and (is_in_fixed_axis or here.after[0] == 1)
-            return _Layout(layout.stride, here, is_in_fixed_axis) if is_misplaced else layout
+            return _Layout(layout.position, here, is_in_fixed_axis) if is_misplaced else layout
 
-        axes = _batch_axes(here.before, layout.stride, batch)
+        axes = axes_spanned(layout.position, batch, here.before)
         if op.is_a(ops.Resize) and is_suspect and axes == [0] and here.before[0] != here.after[0]:
             return here
-        links = links_of(op, step.input_types, step.output_types)
-        if links is None or not axes:
+        described = axis_map(op, step.input_types, step.output_types)
+        if described is None or not axes:
             return None
-        targets = {
-            link.axis: link.output_axis
-            for link in links
-            if link.input == input_index and link.reach is None and link.output in (None, output_index)
-        }
+        links = described.links_between(input_index, output_index)
+        targets = {link.axis: link.output_axis for link in links if link.reach is None}
         if all(axis in targets and here.after[targets[axis]] == here.before[axis] for axis in axes):
             first, last = targets[axes[0]], targets[axes[-1]]
             spanned = [axis for axis in range(first, last + 1) if here.after[axis] > 1]
             if spanned == [targets[axis] for axis in axes]:
-                if layout.is_in_fixed_axis and _varies_along(step, links, spanned, self._from_inputs):
+                if layout.is_in_fixed_axis and _varies_along(step, described.links, spanned, self._from_inputs):
                     return layout.misplaced_by  # The samples are treated as the parts of one, as under a mask.
-                within_axis = layout.stride // math.prod(here.before[axes[-1] + 1 :])
-                return layout._replace(stride=within_axis * math.prod(here.after[last + 1 :]))
+                outer = layout.position // math.prod(here.before[: axes[0]])
+                return layout._replace(position=outer * math.prod(here.after[:first]))
         # An op such as Gather may well pick each sample's own elements from an axis that holds them all.
         only_moves = op.moved_inputs is not None and not layout.is_in_fixed_axis
         return None if only_moves or output_index > 0 or op.is_a(_SHAPE_READERS) else layout.misplaced_by
@@ -237,14 +235,3 @@ def _shape_at(tensor_type: TensorType | None, sizes: Mapping[str, int]) -> _Shap
         return None
     shape = tensor_type.static_shape or tuple(dim.substitute(sizes).value or 0 for dim in tensor_type.dims)
     return None if 0 in shape else shape
-
-
-def _batch_axes(shape: _Shape, stride: int, batch: int) -> list[int]:
-    """Return the axes along which one passes from one sample to another."""
-    axes, inner = [], math.prod(shape)
-    for axis, size in enumerate(shape):
-        extent, inner = inner, inner // size
-        is_within_sample, is_outside_batch = stride % extent == 0, inner % (stride * batch) == 0
-        if size > 1 and not is_within_sample and not is_outside_batch:
-            axes.append(axis)
-    return axes

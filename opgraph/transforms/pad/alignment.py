@@ -1,13 +1,10 @@
 """Finds the output axes whose positions line up with those of a padded input axis.
 
-Only such an axis may be cropped, because only there does the padding end up at the end. Each padded axis is followed
-forward through the model's `AxisFlow`, which lists its steps at fixed sizes. A step's links say which output axis each
-input axis runs along, and by what window (a `Reach`) it is read.
+Only such an axis may be cropped, because only there does the padding end up at the end. An `AxisTracker` follows each
+padded axis forward through the model, and the payload of its tracks is an `Alignment`, which says what input positions
+they stand for. For example, with a padded axis T of 8 positions:
 
-A reshape may split a padded axis or merge it with others, so an axis is described by its factors. For example, with a
-padded axis T of 8 positions:
-
-    Tensor                  Shape       Padded factors of the last axis
+    Tensor                  Shape       Tracks of the last axis
     x                       [3, 8]      8 positions with a stride of 1
     y = x[:, ::2]           [3, 4]      4 positions with a stride of 2: position i stands for input 2*i
     z = Reshape(y, [12])    [12]        the same 4 positions, after an outer size of 3
@@ -20,35 +17,14 @@ The last axis of y can be cropped. That of z cannot, because it has padding afte
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from opgraph import ops
-from opgraph.analysis.axis_flow import AxisFlow, FlowStep, StaticShape
-from opgraph.graph import Link, Reach
-from opgraph.ops.neural.recurrent import Recurrent
-from opgraph.ops.numerical.softmax import SoftmaxLike
-
-# These read a whole axis, so they have no link along it, but they give each position of their first input a result
-# in the same place.
-_POSITION_PRESERVING_OPS = (
-    SoftmaxLike,
-    ops.CumSum,
-    ops.CumProd,
-    ops.Trilu,
-    ops.Attention,
-    ops.RotaryEmbedding,
-    ops.BatchNormalization,
-    ops.InstanceNormalization,
-    ops.GroupNormalization,
-    ops.LayerNormalization,
-    ops.RMSNormalization,
-    ops.MeanVarianceNormalization,
-    ops.LpNormalization,
-)
-# These sum over the axes that they have no link for, as does every op that has `sums_products`.
-_CONTRACTIONS = (ops.Einsum, ops.MatMulInteger, ops.QLinearMatMul)
+from opgraph.analysis.axis_flow import AxisFlow, AxisTracker, FlowStep, Track, Tracks, unordered
+from opgraph.graph import Reach
+from opgraph.graph.axis_map import Passage
+from opgraph.graph.sub_axes import SubAxis
 
 
 class Alignment(NamedTuple):
@@ -101,30 +77,6 @@ class Alignment(NamedTuple):
         return earliest
 
 
-class _Factor(NamedTuple):
-    """A part of an axis that holds padded positions: the middle axis if it were reshaped to `[outer, length, -1]`.
-
-    A factor that makes up a whole axis has an `outer` of 1, and the axis's size as its `length`.
-
-    Attributes:
-        outer: The product of the sizes that were merged into the axis ahead of this factor.
-        length: The number of its positions.
-        alignment: What those positions stand for, or None if their order is not known.
-    """
-
-    outer: int
-    length: int
-    alignment: Alignment | None
-
-    @property
-    def end(self) -> int:
-        """The product of the sizes up to and including this factor, which is the `outer` of one that follows it."""
-        return self.outer * self.length
-
-
-_Axis = list[_Factor]  # The factors of an axis, outermost first. It has none if it holds no padded positions.
-
-
 def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment | None]) -> list[dict[int, Alignment]]:
     """Return, for each output, the axes on which every position is computed from the input position it stands for.
 
@@ -134,121 +86,127 @@ def find_aligned_axes(flow: AxisFlow, inputs: Mapping[tuple[str, int], Alignment
     """
     tracker = _AlignmentTracker(flow)
     for name, tensor in flow.inputs.items():
-        tracker.axes[tensor] = [
-            [_Factor(outer=1, length=size, alignment=inputs[name, axis])] if (name, axis) in inputs else []
-            for axis, size in enumerate(flow.shape(tensor))
-        ]
-    for step in flow.steps:
-        tracker.follow(step)
+        for axis, size in enumerate(flow.shape(tensor)):
+            if (name, axis) in inputs:
+                tracker.seed(tensor, SubAxis(axis, 1, size), inputs[name, axis])
+    tracker.run()
 
     outputs = []
     for tensor in flow.outputs:
         aligned = {}
-        for axis, (factors, size) in enumerate(zip(tracker.axes.get(tensor, ()), flow.shape(tensor))):
-            alignment = _whole_axis_alignment(factors, size)
+        for axis, (tracks, size) in enumerate(zip(tracker.tracks.get(tensor, ()), flow.shape(tensor))):
+            alignment = _whole_axis_alignment(tracks, size)
             if alignment is not None and alignment.stays_in_place:
                 aligned[axis] = alignment
         outputs.append(aligned)
     return outputs
 
 
-class _AlignmentTracker:
-    """Follows the padded positions through the steps of a flow.
-
-    A flow identifies each tensor by an integer id. The methods take `sources`, which maps the index of each of a step's
-    inputs that holds padded positions to its id.
-
-    Attributes:
-        axes: The axes of each tensor that holds padded positions, by its id. The list is empty for a tensor whose
-            shape is not known.
-    """
+class _AlignmentTracker(AxisTracker[Alignment]):
+    """Follows the padded positions through the steps of a flow."""
 
     def __init__(self, flow: AxisFlow) -> None:
-        self._flow = flow
-        self.axes: dict[int, list[_Axis]] = {}
+        super().__init__(flow)
         # For a tensor, the earliest one that has the same elements in the same order. A reshape is applied to that
-        # one's axes, so that no alignment is lost if one reshape cuts across a factor and a later one undoes it.
+        # one's tracks, so that no alignment is lost if one reshape cuts a track unevenly and a later one undoes it.
         self._origins: dict[int, int] = {}
 
     def follow(self, step: FlowStep) -> None:
-        """Record the axes of those outputs of a step that hold padded positions."""
-        sources = {
-            index: tensor for index, tensor in enumerate(step.inputs) if tensor is not None and tensor in self.axes
-        }
-        if not sources or step.reads_only_shapes:
-            return
-        shape_of = self._flow.shape
+        sources, output = self.tracked_inputs(step), step.outputs[0]
         first = next(iter(sources.values()))
         is_reshape = step.is_view and list(sources) == [0]
         is_pointwise = step.op.is_elementwise and bool(step.links) and len(set(sources.values())) == 1
-        for output_index, tensor in enumerate(step.outputs):
-            keeps_element_order = is_reshape or (is_pointwise and shape_of(first) == shape_of(tensor))
-            if self.axes[first] and keeps_element_order:
-                origin = self._origins[tensor] = self._origins.get(first, first)
-                self.axes[tensor] = _reshape_axes(self.axes[origin], shape_of(origin), shape_of(tensor))
-                continue
-            axes = self._follow_links(step, output_index, sources)
-            for selected in self._selected_factors(step, output_index, sources):
-                axes = [[_after_selection(factor, selected) for factor in factors] for factors in axes]
-            if any(axes) or self._flow.types[tensor].static_shape is None:
-                self.axes[tensor] = axes
+        keeps_element_order = is_reshape or (is_pointwise and self.flow.shape(first) == self.flow.shape(output))
+        if keeps_element_order and len(step.outputs) == 1:
+            origin = self._origins[output] = self._origins.get(first, first)
+            self.tracks[output] = self.reshape(step, origin, output)
+            return
+        super().follow(step)
+        for index, output in enumerate(step.outputs):
+            for selected in self._selected_tracks(step, index) if output in self.tracks else ():
+                axes = self.tracks[output]
+                self.tracks[output] = [[_after_selection(track, selected) for track in tracks] for tracks in axes]
 
-    def _follow_links(self, step: FlowStep, output_index: int, sources: Mapping[int, int]) -> list[_Axis]:
-        """Return the axes of one output, by combining what each input brings to them."""
-        shape = self._flow.shape(step.outputs[output_index])
-        contributions: list[list[_Axis]] = [[] for _ in shape]
-        for input_index, source in sources.items():
-            input_axes, input_shape = self.axes[source], self._flow.shape(source)
-            links = step.links_between(input_index, output_index)
-            if input_index == 0 and output_index == 0:
-                links += _position_preserving_links(step, input_shape, shape)
-            for link in links:
-                factors = _follow_link(link, input_axes[link.axis], input_shape[link.axis], shape[link.output_axis])
-                contributions[link.output_axis].append(factors)
-
-            # Padded positions on an axis without a link may turn up on any output axis that has no link either.
-            linked_axes = {link.axis for link in links}
-            has_unlinked_padding = any(factors for axis, factors in enumerate(input_axes) if axis not in linked_axes)
-            if (not input_axes or has_unlinked_padding) and not _sums_over_unlinked_axes(step):
-                for axis in set(range(len(shape))) - {link.output_axis for link in links}:
-                    contributions[axis].append(_unordered(shape[axis]))
-
-        axes = []
-        for axis, (parts, size) in enumerate(zip(contributions, shape)):
-            # Only a concatenation has several shifted links to one axis. Each shift is minus the start of its piece.
-            starts = [-link.reach.first for link in step.links if link.reach and link.output_axis == axis]
-            axes.append(_concatenate(parts, starts, size) if len(starts) > 1 else _combine(parts, size))
-        return axes
-
-    def _selected_factors(self, step: FlowStep, output_index: int, sources: Mapping[int, int]) -> Iterator[_Factor]:
-        """Yield the factors of each input axis from which the op selects positions that may not include the first."""
+    def _selected_tracks(self, step: FlowStep, output_index: int) -> Iterator[Track[Alignment]]:
+        """Yield the tracks of each input axis from which the op selects positions that may not include the first."""
         if step.op.moved_inputs is None:  # The op computes, and does not merely move elements as Slice and Gather do.
             return
-        shape = self._flow.shape(step.outputs[output_index])
-        for input_index, source in sources.items():
+        shape = self.flow.shape(step.outputs[output_index])
+        for input_index, source in self.tracked_inputs(step).items():
             links = {link.axis: link for link in step.links_between(input_index, output_index)}
-            for axis, (factors, size) in enumerate(zip(self.axes[source], self._flow.shape(source))):
+            for axis, (tracks, size) in enumerate(zip(self.tracks[source], self.flow.shape(source))):
                 link = links.get(axis)
                 if link is None or (link.reach and link.reach.first > 0 and shape[link.output_axis] < size):
-                    yield from factors
+                    yield from tracks
 
+    def payload_of_piece(self, payload: Alignment, whole: SubAxis[int], piece: SubAxis[int]) -> Alignment:
+        stride = payload.stride
+        if piece.outer != whole.outer:  # The piece gives the position within a block of the piece before it.
+            payload = Alignment(payload.symbols, stride, low=Fraction(0), high=stride)
+        block_size = whole.outer * whole.size // (piece.outer * piece.size)
+        return payload._replace(stride=stride * block_size, high=payload.high + stride * (block_size - 1))
 
-def _unordered(size: int) -> _Axis:
-    """Return an axis that holds padded positions in an unknown order."""
-    return [_Factor(outer=1, length=size, alignment=None)] if size > 1 else []
-
-
-def _whole_axis_alignment(factors: _Axis, size: int) -> Alignment | None:
-    """Return the alignment of a whole axis, or None unless it runs through the input positions once and in order."""
-    if not factors or factors[0].outer != 1 or size == 0:
-        return None
-    merged, end = factors[0].alignment, factors[0].end
-    for factor in factors[1:]:
-        # Each further factor must directly follow the last, and subdivide its positions, as minutes do hours.
-        inner = factor.alignment
-        if merged is None or inner is None or inner.roll or factor.outer != end:
+    def through_window(self, tracks: Tracks[Alignment], size: int, passage: Passage[int]) -> Alignment | None:
+        assert passage.link and passage.link.reach and passage.end
+        source, reach, output_size = _whole_axis_alignment(tracks, size), passage.link.reach, passage.end.size
+        if source is None or reach.stride <= 0 or output_size == 0:
             return None
-        if merged.stride != inner.stride * factor.length or merged.symbols.isdisjoint(inner.symbols):
+        if reach.is_regular:
+            return _after_window(source, reach)
+        return _after_drifting_window(source, reach, size, output_size)
+
+    def common_payload(self, payloads: Sequence[Alignment | None]) -> Alignment | None:
+        """Return the alignment of positions that read all of these, or None unless they agree in stride and in roll."""
+        known = [alignment for alignment in payloads if alignment is not None]
+        if len(known) < len(payloads) or len({(alignment.stride, alignment.roll) for alignment in known}) > 1:
+            return None
+        return known[0]._replace(
+            symbols=frozenset(name for alignment in known for name in alignment.symbols),
+            low=min(alignment.low for alignment in known),
+            high=max(alignment.high for alignment in known),
+            max_first_read=min(alignment.max_first_read for alignment in known),
+        )
+
+    def merge(self, step: FlowStep, axis: SubAxis[int], arrivals: Sequence[Tracks[Alignment]]) -> Tracks[Alignment]:
+        # Only a concatenation has several shifted links to one axis. Each shift is minus the start of its piece.
+        starts = [-link.reach.first for link in step.links if link.reach and link.output_axis == axis.axis]
+        if len(starts) < 2 and all(tracks == arrivals[0] for tracks in arrivals):
+            return arrivals[0]
+        wholes = [_whole_axis_alignment(tracks, axis.size) for tracks in arrivals]
+        known = [alignment for alignment in wholes if alignment is not None]
+        if len(known) < len(wholes):
+            return unordered(axis.axis, axis.size) if len(starts) > 1 else super().merge(step, axis, arrivals)
+        alignment = self._concatenate(known, starts, axis.size) if len(starts) > 1 else self.common_payload(known)
+        return [Track(axis, alignment)]
+
+    def _concatenate(self, pieces: Sequence[Alignment], starts: Sequence[int], size: int) -> Alignment | None:
+        """Return the alignment of an axis of pieces that begin at `starts`. Each is already shifted to its place."""
+        are_in_order = max(piece.low for piece in pieces) <= min(piece.high for piece in pieces)
+        if are_in_order:
+            # Each position comes from just one of the pieces, which may be the one that reads latest.
+            combined, latest = self.common_payload(pieces), max(piece.max_first_read for piece in pieces)
+            return None if combined is None else combined._replace(max_first_read=latest)
+
+        # Two pieces that are a whole axis apart are a roll. It is followed further, as a later roll may undo it. In
+        # `Concat(x[3:], x[:3])` on 8 positions, they are shifted by 3 and by -5, and the second starts at 5. That is a
+        # roll by 3.
+        first, extent = pieces[0], pieces[0].stride * size
+        if len(starts) != 2 or list(pieces[1:]) != [first.shift(-extent)]:
+            return None
+        amount = extent - first.stride * starts[1]
+        return first.shift(-amount)._replace(roll=(first.roll + amount) % extent)
+
+
+def _whole_axis_alignment(tracks: Tracks[Alignment], size: int) -> Alignment | None:
+    """Return the alignment of a whole axis, or None unless it runs through the input positions once and in order."""
+    if not tracks or tracks[0].part.outer != 1 or size == 0:
+        return None
+    merged, end = tracks[0].payload, tracks[0].part.size
+    for part, inner in tracks[1:]:
+        # Each further track must directly follow the last, and subdivide its positions, as minutes do hours.
+        if merged is None or inner is None or inner.roll or part.outer != end:
+            return None
+        if merged.stride != inner.stride * part.size or merged.symbols.isdisjoint(inner.symbols):
             return None
         merged = merged._replace(
             stride=inner.stride,
@@ -256,58 +214,12 @@ def _whole_axis_alignment(factors: _Axis, size: int) -> Alignment | None:
             high=merged.high + inner.high - merged.stride,
             max_first_read=merged.max_first_read + inner.max_first_read,
         )
-        end = factor.end
+        end *= part.size
     if merged is None:
         return None
     # What is left of the axis gives each position several values in a row, as the channels do in a pixel shuffle.
     stride = merged.stride * Fraction(end, size)
     return merged._replace(stride=stride, low=merged.low - (merged.stride - stride))
-
-
-# Following one axis through an op.
-
-
-def _sums_over_unlinked_axes(step: FlowStep) -> bool:
-    """Return whether the op sums or normalizes over the axes that have no link, rather than moving their positions."""
-    op = step.op
-    return bool(step.links) and (op.sums_products or op.is_a((*_CONTRACTIONS, *_POSITION_PRESERVING_OPS, Recurrent)))
-
-
-def _position_preserving_links(step: FlowStep, input_shape: StaticShape, output_shape: StaticShape) -> list[Link]:
-    """Return extra links from the first input to the first output, for axes whose positions keep their places.
-
-    The op itself gives no link for such an axis, because each position depends on the others, as in a Softmax.
-    """
-    op = step.op
-    if not input_shape or not output_shape:
-        return []
-    if isinstance(op, Recurrent) and op.is_builtin:
-        time_axis = int(op.layout)
-        return [Link(0, time_axis, time_axis)]
-    if op.is_a(_POSITION_PRESERVING_OPS):
-        return [Link(0, axis, axis) for axis, (old, new) in enumerate(zip(input_shape, output_shape)) if old == new]
-    return []
-
-
-def _follow_link(link: Link, factors: _Axis, input_size: int, output_size: int) -> _Axis:
-    """Return what an input axis with these factors brings to the output axis that it is linked to."""
-    reach = link.reach
-    is_broadcast = link.broadcasts and input_size == 1 and output_size != 1
-    if not factors or is_broadcast:
-        return []
-    if reach is None:
-        return factors if input_size == output_size else _unordered(output_size)
-    reads_same_position = reach.stride == reach.divisor == 1 and reach.first == reach.last == 0
-    if reads_same_position and input_size == output_size:
-        return factors
-
-    source = _whole_axis_alignment(factors, input_size)
-    if source is None or reach.stride <= 0 or output_size == 0:
-        return _unordered(output_size)
-    if reach.is_regular:
-        return [_Factor(outer=1, length=output_size, alignment=_after_window(source, reach))]
-    drifted = _after_drifting_window(source, reach, input_size, output_size)
-    return [_Factor(outer=1, length=output_size, alignment=drifted)]
 
 
 def _after_window(source: Alignment, reach: Reach) -> Alignment:
@@ -350,138 +262,16 @@ def _after_drifting_window(source: Alignment, reach: Reach, input_size: int, out
     )
 
 
-def _after_selection(factor: _Factor, selected: _Factor) -> _Factor:
-    """Return a factor of an op's output, given that the op has kept only some positions of the factor `selected`.
+def _after_selection(track: Track[Alignment], selected: Track[Alignment]) -> Track[Alignment]:
+    """Return a track of an op's output, given that the op has kept only some positions of the track `selected`.
 
-    That matters if `selected` subdivides the factor's positions. In `x.reshape(-1, 2)[:, 1]`, row `i` stands for the
+    That matters if `selected` subdivides the track's positions. In `x.reshape(-1, 2)[:, 1]`, row `i` stands for the
     inputs `2*i` and `2*i + 1`, but keeps only the second. So its first read may be as late as the end of its range.
     """
-    outer, inner = factor.alignment, selected.alignment
+    outer, inner = track.payload, selected.payload
     if outer is None or (inner is not None and inner.symbols.isdisjoint(outer.symbols)):
-        return factor
+        return track
     inner_stride = 1 if inner is None else inner.stride
-    if selected.length * inner_stride > outer.stride:
-        return factor
-    return factor._replace(alignment=outer._replace(max_first_read=outer.high))
-
-
-# Reshapes. A boundary is the product of all sizes before some point in the order of the elements, as `outer` is.
-
-
-def _split_factor(factor: _Factor, boundaries: Iterable[int]) -> list[_Factor] | None:
-    """Cut a factor at each boundary that lies inside it. Return None if a cut does not divide it evenly."""
-    parts = []
-    for boundary in sorted(set(boundaries)):
-        if not factor.outer < boundary < factor.end:
-            continue
-        if boundary % factor.outer or factor.end % boundary:
-            return None
-        # The first part counts blocks of `block_size` positions, and the second is the position within a block.
-        block_size, alignment = factor.end // boundary, factor.alignment
-        of_blocks = within_block = None
-        if alignment is not None:
-            stride = alignment.stride
-            of_blocks = alignment._replace(stride=stride * block_size, high=alignment.high + stride * (block_size - 1))
-            within_block = Alignment(alignment.symbols, stride, low=Fraction(0), high=stride)
-        parts.append(_Factor(factor.outer, boundary // factor.outer, of_blocks))
-        factor = _Factor(boundary, block_size, within_block)
-    return [*parts, factor]
-
-
-def _reshape_axes(axes: Sequence[_Axis], old_shape: StaticShape, new_shape: StaticShape) -> list[_Axis]:
-    """Return the axes of a tensor after a reshape, by flattening its factors and assigning them to the new axes."""
-    if old_shape == new_shape:
-        return list(axes)
-    if 0 in new_shape:
-        return [_unordered(size) for size in new_shape]
-    flat_factors = []
-    for axis, factors in enumerate(axes):
-        size_before = math.prod(old_shape[:axis])
-        flat_factors += [factor._replace(outer=factor.outer * size_before) for factor in factors if factor.length > 1]
-    boundaries = [math.prod(new_shape[:axis]) for axis in range(len(new_shape) + 1)]
-    return [_factors_in_axis(flat_factors, boundaries, axis) for axis in range(len(new_shape))]
-
-
-def _factors_in_axis(flat_factors: Sequence[_Factor], boundaries: Sequence[int], axis: int) -> _Axis:
-    """Return the parts of a flattened tensor's factors that lie in one axis, given the boundaries of all axes."""
-    start, end = boundaries[axis], boundaries[axis + 1]
-    size = end // start
-    inside: _Axis = []
-    for factor in flat_factors:
-        if size == 1 or factor.end <= start or factor.outer >= end:
-            continue
-        parts = _split_factor(factor, boundaries) or ()
-        part = next((part for part in parts if start <= part.outer < end), None)
-        if part is None or part.outer % start or end % part.end:
-            return _unordered(size)
-        inside.append(part._replace(outer=part.outer // start))
-    return inside
-
-
-# Axes to which several inputs contribute.
-
-
-def _concatenate(parts: Sequence[_Axis], starts: Sequence[int], size: int) -> _Axis:
-    """Return an output axis of pieces that begin at `starts`. Each part is already shifted to its piece's place."""
-    alignments = [_whole_axis_alignment(part, size) for part in parts if part]
-    pieces = [alignment for alignment in alignments if alignment is not None]
-    if len(pieces) < len(alignments):
-        return _unordered(size)
-
-    are_in_order = not pieces or max(piece.low for piece in pieces) <= min(piece.high for piece in pieces)
-    if are_in_order:
-        combined = _combine(parts, size)
-        alignment = _whole_axis_alignment(combined, size)
-        if alignment is None or all(piece.max_first_read == alignment.max_first_read for piece in pieces):
-            return combined
-        # Each position comes from just one of the pieces, which may be the one that reads latest.
-        latest = max(piece.max_first_read for piece in pieces)
-        return [_Factor(outer=1, length=size, alignment=alignment._replace(max_first_read=latest))]
-
-    # Two pieces that are a whole axis apart are a roll. It is followed further, as a later roll may undo it. In
-    # `Concat(x[3:], x[:3])` on 8 positions, they are shifted by 3 and by -5, and the second starts at 5: a roll by 3.
-    first, extent = pieces[0], pieces[0].stride * size
-    if len(starts) == 2 and pieces[1:] == [first.shift(-extent)]:
-        amount = extent - first.stride * starts[1]
-        rolled = first.shift(-amount)._replace(roll=(first.roll + amount) % extent)
-        return [_Factor(outer=1, length=size, alignment=rolled)]
-    return _unordered(size)
-
-
-def _combine(parts: Sequence[_Axis], size: int) -> _Axis:
-    """Return an output axis on which each position reads all the parts. Its order is unknown if they disagree."""
-    parts = [part for part in parts if part]
-    if not parts:
-        return []
-    if all(part == parts[0] for part in parts):
-        return parts[0]
-    alignments = [_whole_axis_alignment(part, size) for part in parts]
-    if None not in alignments:
-        return [_Factor(outer=1, length=size, alignment=_covering_alignment(alignments))]
-
-    # Cut all factors at each other's edges, and combine the pieces that then coincide.
-    factors = [factor for part in parts for factor in part]
-    boundaries = [edge for factor in factors for edge in (factor.outer, factor.end)]
-    coinciding: dict[tuple[int, int], list[Alignment | None]] = {}
-    for factor in factors:
-        pieces = _split_factor(factor, boundaries)
-        if pieces is None:
-            return _unordered(size)
-        for piece in pieces:
-            coinciding.setdefault((piece.outer, piece.length), []).append(piece.alignment)
-    return [
-        _Factor(outer, length, _covering_alignment(coinciding[outer, length])) for outer, length in sorted(coinciding)
-    ]
-
-
-def _covering_alignment(alignments: Sequence[Alignment | None]) -> Alignment | None:
-    """Return the alignment of positions that read all of these, or None unless they agree in stride and in roll."""
-    known = [alignment for alignment in alignments if alignment is not None]
-    if len(known) < len(alignments) or len({(alignment.stride, alignment.roll) for alignment in known}) > 1:
-        return None
-    return known[0]._replace(
-        symbols=frozenset(name for alignment in known for name in alignment.symbols),
-        low=min(alignment.low for alignment in known),
-        high=max(alignment.high for alignment in known),
-        max_first_read=min(alignment.max_first_read for alignment in known),
-    )
+    if selected.part.size * inner_stride > outer.stride:
+        return track
+    return track._replace(payload=outer._replace(max_first_read=outer.high))

@@ -76,14 +76,14 @@ class Padding:
         lines = [f"{name} is padded to {size}" for name, size in self.padded.items()] or ["no size needs padding"]
         for name, axes in self.cropped.items():
             lines.append(f"{name} is cropped on {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}")
-        lines += [f"{name} is left as it is: some or all of it is that of the padded input" for name in self.left]
+        lines += [f"{name} is not fully cropped, so it may include results for the padding" for name in self.left]
         for name, sizes in self.changed.items():
             lines.append(
                 f"the result may change at sizes that the model already accepted, such as {name} = "
                 f"{', '.join(map(str, sizes))}: they are now padded too"
             )
         lines += [f"the padding assumes {limit}; past that, the result may change" for limit in self.assumed]
-        lines += [f"{limit} still holds, as it is no matter of padding" for limit in self.limits]
+        lines += [f"padding cannot lift this rule, so it still applies: {limit}" for limit in self.limits]
         return "\n".join(lines)
 
 
