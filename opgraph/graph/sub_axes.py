@@ -45,7 +45,8 @@ class SubAxis(NamedTuple, Generic[Size]):
 
     def rest(self, shape: Sequence[Size]) -> Size:
         """Return the product of the sizes that come after this part within its axis."""
-        return shape[self.axis] // (self.outer * self.size)
+        covered = self.outer * self.size
+        return shape[self.axis] // covered if covered != 0 else covered + 1  # An empty part has a rest of 1.
 
 
 def exact_quotient(dividend: Size, divisor: Size, facts: Facts = NO_FACTS) -> Size | None:
@@ -68,12 +69,17 @@ def sub_axis_at(position: Size, size: Size, shape: Sequence[Size], axis: int) ->
     return SubAxis(axis, outer, size)  # type: ignore[arg-type]
 
 
+def _axes_with_elements(shape: Sequence[Size]) -> list[int]:
+    """Return the axes whose size is not 0. Every size divides 0, but an empty axis has room for no part."""
+    return [axis for axis, size in enumerate(shape) if size != 0]
+
+
 def find_sub_axis(position: Size, size: Size, shape: Sequence[Size]) -> SubAxis[Size] | None:
     """Return the part that has this `position` and size, or None if no axis holds it whole.
 
     A part of size 1 may fit in several axes. It goes to one of size 1 if it can, and otherwise to the start of an axis.
     """
-    candidates = filter(None, (sub_axis_at(position, size, shape, axis) for axis in range(len(shape))))
+    candidates = filter(None, (sub_axis_at(position, size, shape, axis) for axis in _axes_with_elements(shape)))
     if size != 1:
         return next(candidates, None)
     return min(candidates, key=lambda part: (shape[part.axis] != 1, part.outer != 1), default=None)
@@ -86,6 +92,8 @@ def locate_sub_axis(part: SubAxis[Size], source: Sequence[Size], target: Sequenc
         >>> locate_sub_axis(SubAxis(axis=1, outer=1, size=6), (5, 6, 4), (30, 4))
         SubAxis(axis=0, outer=5, size=6)
     """
+    if tuple(source[: part.axis + 1]) == tuple(target[: part.axis + 1]):  # This holds even for an empty tensor.
+        return part
     return find_sub_axis(part.position(source), part.size, target)
 
 
@@ -108,14 +116,14 @@ def split_sub_axis(
     if found is not None:
         return [(part, found)]
     pieces: list[tuple[SubAxis[Size], SubAxis[Size] | None]] = []
-    for axis, axis_size in enumerate(target):
+    for axis in _axes_with_elements(target) if part.size != 0 else ():
         position = part.position(source)
         found = sub_axis_at(position, part.size, target, axis)
         if found is not None:
             return [*pieces, (part, found)]
         # Otherwise the part may begin in this axis, and fill what is left of it.
         outer = exact_quotient(position, math.prod(target[:axis]))  # type: ignore[type-var]
-        room = None if outer is None else exact_quotient(axis_size, outer)  # type: ignore[type-var]
+        room = None if outer is None else exact_quotient(target[axis], outer)  # type: ignore[type-var]
         remainder = None if room is None or room == 1 else exact_quotient(part.size, room)  # type: ignore[type-var]
         if remainder is not None:
             pieces.append((SubAxis(part.axis, part.outer, room), SubAxis(axis, outer, room)))
@@ -157,7 +165,11 @@ class ReshapeFactor(NamedTuple):
     @property
     def is_common(self) -> bool:
         """Whether this lies within one axis of each shape, so that its positions stay as they are."""
-        return len(self.source) == len(self.target) == 1
+        if not len(self.source) == len(self.target) == 1:
+            return False
+        # Only in an empty tensor can the two sizes differ, as when `[0, 2]` becomes `[0, 5]`.
+        difference = self.source[0].size - self.target[0].size
+        return difference == 0 or not difference.is_static
 
 
 def reshape_factors(source: Sequence[Dim], target: Sequence[Dim], facts: Facts = NO_FACTS) -> list[ReshapeFactor]:
@@ -225,7 +237,11 @@ def _are_equal(a: Dim, b: Dim, facts: Facts) -> bool:
 
 def _common_leading_factor(a: Dim, b: Dim, facts: Facts) -> Dim | None:
     """Return a size other than 1 that divides both sizes, or None if none is found."""
-    if _are_equal(a, b, facts) or exact_quotient(b, a, facts) is not None:
+    if _are_equal(a, b, facts):
+        return a
+    if a == 0 or b == 0:  # Every size divides 0, but an empty axis has room for no factor.
+        return None
+    if exact_quotient(b, a, facts) is not None:
         return a
     if exact_quotient(a, b, facts) is not None:
         return b

@@ -51,6 +51,8 @@ def test_a_part_is_located_exactly_if_one_axis_holds_it():
         for part in parts_of(source):
             same_size = [other for other in parts_of(target) if other.size == part.size]
             matches = [other for other in same_size if holds_same_elements(part, source, other, target)]
+            if part.size == 1:  # Its labels are all 0, so only the sizes that come before it tell where it is.
+                matches = [other for other in matches if other.position(target) == part.position(source)]
             assert locate_sub_axis(part, source, target) in (matches or [None]), (part, source, target)
 
 
