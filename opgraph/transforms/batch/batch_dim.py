@@ -2,11 +2,13 @@
 
 A batch need not have an axis of its own. Take samples of shape `[6, 4]`, and a batch of N of them:
 
-    BatchDim      Shape        Order of the elements     Position
-    FRONT         [N, 6, 4]    N, 6, 4                   1
-    (0, outer=1)  [6*N, 4]     N, 6, 4                   1
-    (0, outer=2)  [6*N, 4]     2, N, 3, 4                2
-    (1, outer=1)  [6, 4*N]     6, N, 4                   6
+    BatchDim             Shape        Order of the elements     Position
+    FRONT                [N, 6, 4]    N, 6, 4                   1
+    in_axis(0)           [6*N, 4]     N, 6, 4                   1
+    in_axis(0, outer=2)  [6*N, 4]     2, N, 3, 4                2
+    in_axis(1)           [6, 4*N]     6, N, 4                   6
+
+A batch that is merged into an axis is a `SubAxis`. In the shape of one sample, which is how it is given, it has size 1.
 
 The position of a batch is the product of the sizes that come before it in the order of the elements. Two layouts that
 have the same position hold their elements in the same order, so a Reshape turns one into the other. Changing the
@@ -16,81 +18,53 @@ position takes a Transpose.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE, product
 from opgraph.graph import Value
+from opgraph.graph.sub_axes import SubAxis, find_sub_axis
 
 Dims = tuple[Dim, ...]
 
 
-class BatchDim(NamedTuple):
-    """The place of the batch in a tensor.
+class _Front:
+    """The layout in which the batch has an axis of its own, before the axes of a sample."""
 
-    Attributes:
-        axis: The axis of a sample into which the batch is merged, or None if the batch has an extra axis in front.
-        outer: The size that comes before the batch within that axis, which is laid out as `[outer, batch, rest]`.
-    """
-
-    axis: int | None
-    outer: Dim = ONE
-
-    def position(self, dims: Dims) -> Dim:
-        """Return the product of the sizes that come before the batch, for samples of these dims."""
-        leading_dims = () if self.axis is None else dims[: self.axis]
-        return product(leading_dims) * self.outer
-
-    def batched_shape(self, sample_dims: Dims, batch_size: Dim) -> Dims:
-        """Return the shape of a tensor that holds `batch_size` samples in this layout."""
-        if self.axis is None:
-            return batch_size, *sample_dims
-        return with_dim(sample_dims, self.axis, sample_dims[self.axis] * batch_size)
+    def position(self, sample_dims: Dims) -> Dim:
+        """Return the product of the sizes that come before the batch, as `SubAxis.position` does."""
+        return ONE
 
 
-FRONT = BatchDim(None)
-"""The layout in which the batch has an axis of its own, before the axes of a sample."""
+FRONT = _Front()
+
+BatchDim: TypeAlias = SubAxis[Dim] | _Front
+"""The place of the batch in a tensor."""
+
+
+def in_axis(axis: int, outer: Dim = ONE) -> SubAxis[Dim]:
+    """Return the layout in which the batch is merged into an axis of a sample, after a part of size `outer`."""
+    return SubAxis(axis, outer, ONE)
+
+
+def batched_shape(sample_dims: Dims, batch_dim: BatchDim, batch_size: Dim) -> Dims:
+    """Return the shape of a tensor that holds `batch_size` samples in a layout."""
+    if isinstance(batch_dim, _Front):
+        return batch_size, *sample_dims
+    return with_dim(sample_dims, batch_dim.axis, sample_dims[batch_dim.axis] * batch_size)
+
+
+def sample_shape(dims: Dims, batch_dim: BatchDim, batch_size: Dim) -> Dims:
+    """Return the shape of one sample, given that of a tensor that holds `batch_size` of them in a layout."""
+    if isinstance(batch_dim, _Front):
+        return dims[1:]
+    return with_dim(dims, batch_dim.axis, dims[batch_dim.axis] // batch_size)
 
 
 def with_dim(dims: Dims, axis: int, dim: Dim) -> Dims:
     """Return the dims with the one at a non-negative axis replaced."""
     return *dims[:axis], dim, *dims[axis + 1 :]
-
-
-def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
-    """Return `dividend / divisor` if that is a whole number for all values of the symbols, and otherwise None."""
-    if divisor == 0:
-        return None
-    result = dividend // divisor
-    return result if result * divisor == dividend else None
-
-
-def batch_dim_in_axis(axis: int, dims: Dims, position: Dim) -> BatchDim | None:
-    """Return the layout that has the batch in this axis and at this position, or None if there is none."""
-    outer = exact_quotient(position, product(dims[:axis]))
-    if outer is None or exact_quotient(dims[axis], outer) is None:
-        return None
-    return BatchDim(axis, outer)
-
-
-def _preferred_batch_dim(dims: Dims, position: Dim) -> BatchDim:
-    """Return the layout at this position that later ops are likeliest to accept, or `FRONT` if no axis has one.
-
-    An axis of size 1 is preferred, as it is often the model's original batch axis. Next comes the start of an axis.
-    """
-    candidates = []
-    for axis in range(len(dims)):
-        batch_dim = batch_dim_in_axis(axis, dims, position)
-        if batch_dim is not None:
-            candidates.append(batch_dim)
-
-    def drawbacks(layout: BatchDim) -> tuple[bool, bool]:
-        shares_its_axis = dims[layout.axis or 0] != 1
-        is_inside_the_axis = layout.outer != 1
-        return shares_its_axis, is_inside_the_axis
-
-    return min(candidates, key=drawbacks, default=FRONT)
 
 
 def reshape_to(x: Value, dims: Sequence[Dim]) -> Value:
@@ -126,9 +100,9 @@ class Batched(NamedTuple):
     def from_shared(cls, shared: Value, sample_dims: Dims, batch_dim: BatchDim, batch_size: Dim) -> Batched:
         """Return a batch in which every sample is a copy of the tensor `shared`."""
         # Expand can only stretch an axis of size 1 or add one in front. Any other layout is reached from the front.
-        can_stretch = batch_dim.axis is not None and sample_dims[batch_dim.axis] == 1
+        can_stretch = isinstance(batch_dim, SubAxis) and sample_dims[batch_dim.axis] == 1
         expanded_at = batch_dim if can_stretch else FRONT
-        repeats = expanded_at.batched_shape((ONE,) * len(sample_dims), batch_size)
+        repeats = batched_shape((ONE,) * len(sample_dims), expanded_at, batch_size)
         copies = cls(ops.Expand()(shared, list(repeats)), sample_dims, expanded_at, batch_size)
         return copies.move_batch(batch_dim)
 
@@ -140,10 +114,11 @@ class Batched(NamedTuple):
     def reshape(self, sample_dims: Dims, batch_dim: BatchDim | None = None) -> Batched:
         """Reshape each sample, and put the batch at `batch_dim`. By default it keeps its position if it can."""
         if batch_dim is None:
-            batch_dim = _preferred_batch_dim(sample_dims, self.position)
+            # This prefers an axis of size 1, which is often the model's original batch axis.
+            batch_dim = find_sub_axis(self.position, ONE, sample_dims) or FRONT
         position = batch_dim.position(sample_dims)
         value = self.value if position == self.position else self._transpose_to(position)
-        value = reshape_to(value, batch_dim.batched_shape(sample_dims, self.batch_size))
+        value = reshape_to(value, batched_shape(sample_dims, batch_dim, self.batch_size))
         return Batched(value, sample_dims, batch_dim, self.batch_size)
 
     def pad_rank(self, rank: int, batch_dim: BatchDim | None = None) -> Batched:
@@ -160,8 +135,8 @@ class Batched(NamedTuple):
         repeats = [ONE if old == new else new for old, new in zip(self.sample_dims, sample_dims)]
         if all(count == 1 for count in repeats):
             return self
-        source, axis = self, self.batch_dim.axis
-        if axis is not None and repeats[axis] != 1:
+        source = self
+        if isinstance(self.batch_dim, SubAxis) and repeats[self.batch_dim.axis] != 1:
             source = self.move_batch(FRONT)  # An axis that holds the batch does not have size 1, so cannot broadcast.
         return source._replace(value=ops.Expand()(source.value, repeats), sample_dims=sample_dims)
 

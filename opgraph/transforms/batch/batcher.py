@@ -41,6 +41,7 @@ from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.metadata import inherit_metadata
 from opgraph.graph.node import as_value
+from opgraph.graph.sub_axes import exact_quotient, sub_axis_at
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.traversal import nodes_between
 from opgraph.graph.value import as_values, propagate_annotations
@@ -51,12 +52,13 @@ from opgraph.transforms.batch.batch_dim import (
     BatchDim,
     Batched,
     Dims,
-    batch_dim_in_axis,
-    exact_quotient,
+    batched_shape,
+    in_axis,
+    sample_shape,
     with_dim,
 )
 from opgraph.transforms.batch.independence import output_batch_dims
-from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes, input_types, update_resize_sizes
+from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes, input_types, with_output_dims
 from opgraph.transforms.batch.rules import BATCHING_RULES, MaybeBatched
 from opgraph.transforms.common import refusal
 from opgraph.types import ElementType, TensorType
@@ -76,7 +78,7 @@ class _Placement(NamedTuple):
     Attributes:
         cost: The cost of bringing all inputs into that layout.
         axis: The parallel axis.
-        outer: The size that comes before the batch within the axis, which is laid out as `[outer, batch, rest]`.
+        outer: The size that comes before the batch within the axis, as for a `SubAxis`.
     """
 
     cost: int
@@ -204,9 +206,8 @@ class Batcher(Transformer[MaybeBatched]):
 
         old_dims = old.shape.known_dims or ()
         new_dims = value.tensor_type.known_dims or ()
-        if isinstance(new, Batched) and new_dims:  # Take the batch out, to get the dims of one sample.
-            axis = new.batch_dim.axis
-            new_dims = new_dims[1:] if axis is None else with_dim(new_dims, axis, new_dims[axis] // self._batch_size)
+        if isinstance(new, Batched) and new_dims:
+            new_dims = sample_shape(new_dims, new.batch_dim, self._batch_size)
         for old_dim, new_dim in zip(old_dims, new_dims):
             if not depends_only_on_inputs(old_dim):
                 self._new_sizes.setdefault(old_dim, new_dim)
@@ -323,7 +324,7 @@ class Batcher(Transformer[MaybeBatched]):
             # Try each place in the axis that some input reaches by a mere reshape, and then the start of the axis.
             outers = []
             for index, x in batched.items():
-                batch_dim = batch_dim_in_axis(axis.input_links[index].axis, x.sample_dims, x.position)
+                batch_dim = sub_axis_at(x.position, ONE, x.sample_dims, axis.input_links[index].axis)
                 if batch_dim is not None:
                     outers.append(batch_dim.outer)
             for outer in dict.fromkeys([*outers, ONE]):
@@ -342,7 +343,7 @@ class Batcher(Transformer[MaybeBatched]):
             return 0 if link.broadcasts and length == 1 else _COPY_COST
         if link.broadcasts and length != output_length:
             return _COPY_COST + _TRANSPOSE_COST
-        return _cost_to_move(x, BatchDim(link.axis, outer))
+        return _cost_to_move(x, in_axis(link.axis, outer))
 
     def _batch_in_parallel_axis(self, node: Node, operands: _Operands, placement: _Placement) -> list[Batched]:
         """Move the batch of every input into a parallel axis, and copy the node."""
@@ -354,7 +355,7 @@ class Batcher(Transformer[MaybeBatched]):
                 assert not isinstance(x, Batched)
                 inputs.append(x)
                 continue
-            batch_dim = BatchDim(link.axis, placement.outer)
+            batch_dim = in_axis(link.axis, placement.outer)
             if isinstance(x, Batched):
                 if link.broadcasts:  # The op cannot broadcast an axis that holds the batch.
                     x = x.expand(with_dim(x.sample_dims, link.axis, length))
@@ -364,9 +365,9 @@ class Batcher(Transformer[MaybeBatched]):
             else:
                 inputs.append(self.value_with_batch_at(node.inputs[index], batch_dim))
 
-        batch_dims = [BatchDim(axis, placement.outer) for axis in placement.axis.output_axes]
-        output_dims = batch_dims[0].batched_shape(self._sample_dims(node.outputs[0]), self._batch_size)
-        copy = copy_node(node, update_resize_sizes(node, inputs, output_dims))
+        batch_dims = [in_axis(axis, placement.outer) for axis in placement.axis.output_axes]
+        output_dims = batched_shape(self._sample_dims(node.outputs[0]), batch_dims[0], self._batch_size)
+        copy = copy_node(node, with_output_dims(node, inputs, output_dims))
         return self._wrap_outputs(node, copy.outputs, batch_dims)
 
     def _wrap_outputs(self, node: Node, new_outputs: Sequence[Value], batch_dims: Sequence[BatchDim]) -> list[Batched]:
@@ -403,7 +404,7 @@ class Batcher(Transformer[MaybeBatched]):
         batched = {index: x for index, x in enumerate(operands) if isinstance(x, Batched)}
         least_rank = min((len(x.sample_dims) for x in batched.values()), default=0)
         for axis in range(least_rank):
-            batch_dim = BatchDim(axis)
+            batch_dim = in_axis(axis)
             layouts = {index: (node.inputs[index].tensor_type.dims, batch_dim) for index in batched}
             batch_dims = output_batch_dims(node, layouts)
             if batch_dims is not None:

@@ -32,7 +32,7 @@ from opgraph.graph.inference.cache import refinement_of, rewrite_limits
 from opgraph.graph.node import parameter_op
 from opgraph.passes import simplify
 from opgraph.passes.pinning import nodes_with_misread_sizes
-from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, with_dim
+from opgraph.transforms.batch.batch_dim import FRONT, Batched, batched_shape, in_axis, with_dim
 from opgraph.transforms.batch.batcher import Batcher
 from opgraph.transforms.batch.independence import check_independence
 from opgraph.transforms.batch.interface import BatchAxes, find_batch_axes
@@ -157,8 +157,8 @@ def _build_batched_model(graph: Graph, batch: BatchAxes, batch_size: Dim) -> Gra
     inputs: dict[Value, MaybeBatched] = {}
     for value in graph.inputs:
         if value.name in batch.inputs:
-            batch_dim, sample_dims = BatchDim(batch.inputs[value.name]), value.tensor_type.dims
-            new_input = _copy_input(value, batch_dim.batched_shape(sample_dims, batch_size))
+            batch_dim, sample_dims = in_axis(batch.inputs[value.name]), value.tensor_type.dims
+            new_input = _copy_input(value, batched_shape(sample_dims, batch_dim, batch_size))
             inputs[value] = Batched(new_input, sample_dims, batch_dim, batch_size)
         else:
             inputs[value] = _copy_input(value)
@@ -174,7 +174,7 @@ def _batched_output(batcher: Batcher, old: Value, batch: BatchAxes) -> Value:
         if old.tensor_type.known_dims is None:
             raise refusal(old.node, f"the output {old.name!r} must be a tensor of known rank, found {old.type}")
         is_scalar = old.tensor_type.rank == 0
-        return batcher.value_with_batch_at(old, FRONT if is_scalar else BatchDim(batch.outputs[old.name]))
+        return batcher.value_with_batch_at(old, FRONT if is_scalar else in_axis(batch.outputs[old.name]))
     new = batcher.results[old]
     if isinstance(new, Batched):
         raise refusal(old.node, f"the output {old.name!r} depends on the batch, so it cannot be shared")

@@ -28,8 +28,9 @@ from opgraph.dims.expr import ONE, ZERO, as_dim
 from opgraph.errors import AdaptationError, OpgraphError
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.inference.session import depends_only_on_inputs
+from opgraph.graph.sub_axes import SubAxis, exact_quotient, locate_sub_axis
 from opgraph.graph.transformer import Transformer
-from opgraph.transforms.batch.batch_dim import BatchDim, Dims, batch_dim_in_axis, exact_quotient
+from opgraph.transforms.batch.batch_dim import Dims, batched_shape, in_axis
 from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes
 from opgraph.transforms.common import refusal
 from opgraph.types import ElementType
@@ -65,14 +66,21 @@ class _PerSample(NamedTuple):
     """The state of a tensor that has a part for each sample, which depends on no other sample.
 
     Attributes:
-        axis: The axis that holds the batch.
-        outer: The size that comes before the batch within that axis, which is laid out as `[outer, batch, rest]`.
+        batch: Where the batch lies in the tensor.
         sample_index: How the elements depend on the sample's position in the batch, or None if they do not.
     """
 
-    axis: int
-    outer: Dim = ONE
+    batch: SubAxis[Dim]
     sample_index: _SampleIndex | None = None
+
+    @property
+    def axis(self) -> int:
+        """The axis that holds the batch."""
+        return self.batch.axis
+
+    def in_axis(self, axis: int) -> "_PerSample":
+        """Return this state with the batch at the same place in another axis."""
+        return self._replace(batch=self.batch._replace(axis=axis))
 
 
 class _FromBatchSize:
@@ -101,7 +109,7 @@ def check_independence(graph: Graph, batch_size: Dim, axes: Mapping[Value, int])
     prover = _IndependenceProver(batch_size, _BoundsForAnyInput(graph.infer(hints=False)))
     for value in graph.inputs:
         holds_batch = value in axes and value.shape[axes[value]] == batch_size
-        prover.results[value] = _PerSample(axes[value]) if holds_batch else None
+        prover.results[value] = _PerSample(SubAxis(axes[value], ONE, batch_size)) if holds_batch else None
     prover.run(graph.nodes)
 
     for value in graph.outputs:
@@ -113,11 +121,11 @@ def check_independence(graph: Graph, batch_size: Dim, axes: Mapping[Value, int])
             raise refusal(value.node, f"the output {name!r} is the same for any batch, but is not named as shared")
         elif not isinstance(state, _PerSample) or state.sample_index is not None:
             raise refusal(value.node, _MAY_USE_BATCH_SIZE)
-        elif state != _PerSample(axes[value]):
+        elif state != _PerSample(SubAxis(axes[value], ONE, batch_size)):
             raise refusal(value.node, f"the samples of the output {name!r} lie along its axis {state.axis}")
 
 
-def output_batch_dims(node: Node, layouts: Mapping[int, tuple[Dims, BatchDim]]) -> list[BatchDim] | None:
+def output_batch_dims(node: Node, layouts: Mapping[int, tuple[Dims, SubAxis[Dim]]]) -> list[SubAxis[Dim]] | None:
     """Return where the batch would lie in each output of a node, or None if its samples might not stay apart.
 
     Args:
@@ -129,9 +137,9 @@ def output_batch_dims(node: Node, layouts: Mapping[int, tuple[Dims, BatchDim]]) 
     inputs = list(node.inputs)
     prover.results.update((value, None) for value in inputs if value is not None)
     for index, (sample_dims, batch_dim) in layouts.items():
-        batched_type = node.inputs[index].tensor_type.like(batch_dim.batched_shape(sample_dims, batch_size))
+        batched_type = node.inputs[index].tensor_type.like(batched_shape(sample_dims, batch_dim, batch_size))
         inputs[index] = parameter(f"input_{index}", batched_type)
-        prover.results[inputs[index]] = _PerSample(batch_dim.axis or 0, batch_dim.outer)
+        prover.results[inputs[index]] = _PerSample(batch_dim._replace(size=batch_size))
     try:
         batched_node = Node(node.op, inputs, outputs=len(node.outputs))
         prover.run([batched_node])
@@ -142,7 +150,7 @@ def output_batch_dims(node: Node, layouts: Mapping[int, tuple[Dims, BatchDim]]) 
     for state in prover.results_of(batched_node.outputs):
         if not isinstance(state, _PerSample) or state.sample_index is not None:
             return None
-        batch_dims.append(BatchDim(state.axis, state.outer))
+        batch_dims.append(in_axis(state.axis, state.batch.outer))
     return batch_dims
 
 
@@ -242,7 +250,7 @@ class _IndependenceProver(Transformer[_State]):
     def _has_fixed_sample_shape(self, output: Value, state: _PerSample) -> bool:
         """Return whether one sample's part of an output has the same shape for any number of samples."""
         dims = list(output.tensor_type.dims)
-        rest = exact_quotient(dims[state.axis], state.outer * self._batch_size)
+        rest = exact_quotient(dims[state.axis], state.batch.outer * self._batch_size)
         if rest is None:
             return False
         dims[state.axis] = rest
@@ -264,7 +272,7 @@ class _IndependenceProver(Transformer[_State]):
             return [_FROM_BATCH_SIZE] * len(node.outputs)
 
         batch_axes = (axis for axis, dim in enumerate(output.tensor_type.dims) if self._uses_batch_size(dim))
-        state = _PerSample(next(batch_axes, 0))
+        state = _PerSample(SubAxis(next(batch_axes, 0), ONE, self._batch_size))
         if output.tensor_type.rank and self._has_fixed_sample_shape(output, state):
             has_shared_data = self.results[node.inputs[0]] is None
             if op.is_a(ops.ConstantOfShape) or (op.is_a(ops.Tile) and has_shared_data):
@@ -280,27 +288,19 @@ class _IndependenceProver(Transformer[_State]):
     # Ops that keep the samples apart.
 
     def _through_reshape(self, node: Node, samples: Mapping[int, _PerSample]) -> list[_PerSample] | None:
-        """Return the state after an op that only reshapes, or None if the batch does not start within one axis."""
+        """Return the state after an op that only reshapes, or None if the batch does not lie within one axis."""
         if list(samples) != [0]:
             return None
-        position = BatchDim(samples[0].axis, samples[0].outer).position(node.inputs[0].tensor_type.dims)
-        dims = node.outputs[0].tensor_type.dims
-        for axis, dim in enumerate(dims):
-            if self._uses_batch_size(dim):
-                batch_dim = batch_dim_in_axis(axis, dims, position)
-                if batch_dim is not None:
-                    return [_PerSample(axis, batch_dim.outer)]
-        return None
+        batch = locate_sub_axis(samples[0].batch, node.inputs[0].tensor_type.dims, node.outputs[0].tensor_type.dims)
+        return None if batch is None else [_PerSample(batch)]
 
     def _through_parallel_axis(self, node: Node, samples: Mapping[int, _PerSample]) -> list[_PerSample] | None:
         """Return the outputs' states if all inputs have the batch at one place in a parallel axis, or else None."""
-        outers = {state.outer for state in samples.values()}
-        if len(outers) != 1:
-            return None
-        (outer,) = outers
+        parts = {index: state.batch for index, state in samples.items()}
         for axis in find_parallel_axes(node):
-            if _carries_batch(node, axis, samples):
-                return [_PerSample(output_axis, outer) for output_axis in axis.output_axes]
+            output_parts = axis.carry(parts)
+            if output_parts is not None and _broadcasts_only_shared_inputs(node, axis, samples):
+                return [_PerSample(part) for part in output_parts]
         return None
 
     # Indices that are computed from the position of a sample.
@@ -359,16 +359,16 @@ class _IndependenceProver(Transformer[_State]):
         The result is None for any other node.
         """
         op, data, indices = node.op, samples.get(0), samples.get(1)
-        if data is None or data.sample_index is not None or data.outer != 1:
+        if data is None or data.sample_index is not None or data.batch.outer != 1:
             return None
         if indices is None or indices.sample_index is None:
             return None
         stride, (low, high), column, has_shared_offsets = indices.sample_index
         data_type = node.inputs[0].tensor_type
         if isinstance(op, ops.Gather) and column is None and op.axis % data_type.rank == data.axis:
-            result = _PerSample(data.axis + indices.axis, indices.outer)
+            result = _PerSample(indices.batch).in_axis(data.axis + indices.axis)
         elif isinstance(op, ops.GatherND) and not op.batch_dims and column == data.axis:
-            result = _PerSample(indices.axis, indices.outer)
+            result = _PerSample(indices.batch)
         elif op.is_a(ops.ScatterND) and column == data.axis and samples.get(2) == indices._replace(sample_index=None):
             result = data
         else:
@@ -418,7 +418,7 @@ class _IndependenceProver(Transformer[_State]):
                 if scan_axis == state.axis:
                     return None
                 if scan_axis < state.axis:  # The body sees a slice, which lacks the scanned axis.
-                    state = state._replace(axis=state.axis - 1)
+                    state = state.in_axis(state.axis - 1)
             elif state is not None:
                 return None
             slices.append(state)
@@ -443,13 +443,10 @@ class _IndependenceProver(Transformer[_State]):
         return self.results_of(graph.outputs)
 
 
-def _carries_batch(node: Node, axis: ParallelAxis, samples: Mapping[int, _PerSample]) -> bool:
-    """Return whether a parallel axis holds the batch of every input that has one, and the other inputs broadcast."""
-    links = axis.input_links
-    if any(index not in links or links[index].axis != state.axis for index, state in samples.items()):
-        return False
+def _broadcasts_only_shared_inputs(node: Node, axis: ParallelAxis, samples: Mapping[int, _PerSample]) -> bool:
+    """Return whether the inputs that hold the batch fill a parallel axis, and the others are broadcast along it."""
     output_length = node.outputs[0].tensor_type.dims[axis.output_axes[0]]
-    for index, link in links.items():
+    for index, link in axis.input_links.items():
         length = node.inputs[index].tensor_type.dims[link.axis]
         fits = length == output_length if index in samples else (length == 1 and link.broadcasts)
         if not fits:
@@ -467,7 +464,7 @@ def _is_broadcast_axis(expand: Node, output_axis: int) -> bool:
 def _after_stacking(state: _State, new_axis: int) -> _State:
     """Return the state of a loop body's output once its values from all trips are stacked along a new axis."""
     if isinstance(state, _PerSample) and new_axis <= state.axis:
-        return state._replace(axis=state.axis + 1)
+        return state.in_axis(state.axis + 1)
     return state
 
 

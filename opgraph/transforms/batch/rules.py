@@ -23,7 +23,7 @@ from opgraph.ops.building.helpers import arange, cast_to, size_of, stack_sizes, 
 from opgraph.ops.numerical.products import parse_einsum
 from opgraph.ops.numerical.reductions import Reduction
 from opgraph.ops.numerical.softmax import SoftmaxLike
-from opgraph.transforms.batch.batch_dim import FRONT, BatchDim, Batched, reshape_to
+from opgraph.transforms.batch.batch_dim import FRONT, Batched, in_axis, reshape_to
 from opgraph.types import ElementType
 
 MaybeBatched = Batched | Value
@@ -57,7 +57,7 @@ def _all_batch_first(inputs: Sequence[MaybeBatched]) -> list[Value]:
 
 def _concatenate_samples(x: Batched, axis: int = 0) -> Value:
     """Return the samples laid end to end along one of their axes."""
-    return x.move_batch(BatchDim(axis)).value
+    return x.move_batch(in_axis(axis)).value
 
 
 def _split_samples(x: Value, batch_size: Dim, length: Dim) -> Value:
@@ -77,6 +77,11 @@ def _sample_offsets(indices: Value, length: Dim | Value) -> Value:
 def _shift_axis(axis: int) -> int:
     """Return the number of a sample's axis once the batch is in front. One that counts from the end is unchanged."""
     return axis + 1 if axis >= 0 else axis
+
+
+def _shift_attributes(op: Op) -> Op:
+    """Return the op with `_shift_axis` applied to its `axis_attributes`, each of which must hold a single axis."""
+    return op.evolve(**{name: _shift_axis(getattr(op, name)) for name in op.axis_attributes})
 
 
 def _are_shared(*inputs: MaybeBatched | None) -> bool:
@@ -114,18 +119,26 @@ def _any_leading_axes(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> 
     return op(_batch_first(x), *others, outputs=max_outputs)
 
 
-@BATCHING_RULES.register(SoftmaxLike, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split)
-def _along_axis(op: SoftmaxLike, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
-    """Shift the `axis` attribute of an op whose other inputs are settings."""
+@BATCHING_RULES.register(
+    SoftmaxLike, ops.LpNormalization, ops.ArgMax, ops.ArgMin, ops.TopK, ops.OneHot, ops.Split, ops.CumSum, ops.CumProd
+)
+def _along_axis(op: Op, x: MaybeBatched, *others: MaybeBatched | None) -> Outputs | None:
+    """Shift the one axis along which an op works, be it an attribute or an input. Its other inputs are settings."""
     if not _are_shared(*others):
         return None
-    return op.evolve(axis=_shift_axis(op.axis))(_batch_first(x), *others)
+    settings: list[MaybeBatched | int | None] = list(others)
+    for index in op.axis_inputs:
+        axes = _constant_ints(others[index - 1])
+        if not axes:
+            return None
+        settings[index - 1] = _shift_axis(axes[0])
+    return _shift_attributes(op)(_batch_first(x), *settings)
 
 
 @BATCHING_RULES.register(ops.Concat, ops.GatherElements, ops.ScatterElements)
-def _all_inputs_along_axis(op: ops.Concat, *inputs: MaybeBatched) -> Outputs:
+def _all_inputs_along_axis(op: Op, *inputs: MaybeBatched) -> Outputs:
     """Shift the `axis` attribute of an op whose inputs all have the same rank, so that all need the batch axis."""
-    return op.evolve(axis=_shift_axis(op.axis))(*_all_batch_first(inputs))
+    return _shift_attributes(op)(*_all_batch_first(inputs))
 
 
 @BATCHING_RULES.register(Reduction)
@@ -141,12 +154,6 @@ def _reduction(op: Reduction, x: MaybeBatched, axes: MaybeBatched | None = None)
         # Even over no axes the op may have an effect: ReduceL1 takes the magnitude. A new axis of size 1 keeps that.
         return op.evolve(keepdims=False)(_batch_first(x)[..., None], [-1])
     return op(_batch_first(x), [_shift_axis(axis) for axis in sample_axes])
-
-
-@BATCHING_RULES.register(ops.CumSum, ops.CumProd)
-def _cumulative(op: Op, x: MaybeBatched, axis: MaybeBatched) -> Outputs | None:
-    axes = _constant_ints(axis)
-    return op(_batch_first(x), _shift_axis(axes[0])) if axes else None
 
 
 @BATCHING_RULES.register(ops.Transpose)
@@ -197,7 +204,7 @@ def _tile(op: Op, x: MaybeBatched, repeats: MaybeBatched) -> Outputs | None:
 @BATCHING_RULES.register(ops.Gather)
 def _gather(op: ops.Gather, x: MaybeBatched, indices: MaybeBatched) -> Outputs:
     if isinstance(indices, Value):
-        return op.evolve(axis=_shift_axis(op.axis))(_batch_first(x), indices)
+        return _shift_attributes(op)(_batch_first(x), indices)
     axis = op.axis % _sample_rank(x)
     data = _batch_first(x)
     positions = cast_to(_batch_first(indices), ElementType.INT64)

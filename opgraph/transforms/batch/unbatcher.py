@@ -20,14 +20,15 @@ from opgraph.dims.expr import ONE, as_dim, product
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, Node, Value, constant
 from opgraph.graph.adoption import copy_node
-from opgraph.graph.axis_map import links_of
+from opgraph.graph.axes import FactorKind
 from opgraph.graph.node import as_value
+from opgraph.graph.sub_axes import SubAxis, exact_quotient, locate_sub_axis
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import propagate_annotations
 from opgraph.passes.randomness import is_random
-from opgraph.transforms.batch.batch_dim import BatchDim, Dims, batch_dim_in_axis, exact_quotient, reshape_to, with_dim
+from opgraph.transforms.batch.batch_dim import in_axis, reshape_to, sample_shape
 from opgraph.transforms.batch.independence import output_batch_dims
-from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes, input_types, update_resize_sizes
+from opgraph.transforms.batch.parallel_axes import ParallelAxis, find_parallel_axes, node_axes, with_output_dims
 from opgraph.transforms.common import refusal
 
 
@@ -36,13 +37,11 @@ class _Sample(NamedTuple):
 
     Attributes:
         value: The part, as a value of the new model.
-        axis: The axis of the old tensor that holds the batch.
-        outer: The size that comes before the batch within that axis, which is laid out as `[outer, batch, rest]`.
+        batch: Where the batch lies in the old tensor.
     """
 
     value: Value
-    axis: int
-    outer: Dim = ONE
+    batch: SubAxis[Dim]
 
 
 def unbatch(graph: Graph, batch_size: int, inputs: Mapping[Value, Value], axes: Mapping[Value, int]) -> list[Value]:
@@ -59,7 +58,7 @@ def unbatch(graph: Graph, batch_size: int, inputs: Mapping[Value, Value], axes: 
     """
     unbatcher = _Unbatcher(batch_size)
     for old, new in inputs.items():
-        unbatcher.results[old] = _Sample(new, axes[old]) if old in axes else new
+        unbatcher.results[old] = _Sample(new, SubAxis(axes[old], ONE, as_dim(batch_size))) if old in axes else new
     unbatcher.run(graph.nodes)
     return [unbatcher.new_output(value, axes.get(value)) for value in graph.outputs]
 
@@ -72,7 +71,7 @@ class _Unbatcher(Transformer[Value | _Sample]):
 
     def __init__(self, batch_size: int) -> None:
         super().__init__()
-        self._batch_size = batch_size
+        self._batch_size = as_dim(batch_size)
 
     def visit(self, node: Node) -> Sequence[Value | _Sample]:
         """Build the single-sample form of a node."""
@@ -88,17 +87,13 @@ class _Unbatcher(Transformer[Value | _Sample]):
         """Return the new value for an output of the model, whose batch must be on `axis`. None means it is shared."""
         new = self.results[old]
         if isinstance(new, _Sample):
-            if new.axis != axis or new.outer != 1:
-                raise refusal(old.node, f"the samples of the output {old.name!r} lie along its axis {new.axis}")
+            if new.batch.axis != axis or new.batch.outer != 1:
+                raise refusal(old.node, f"the samples of the output {old.name!r} lie along its axis {new.batch.axis}")
             return new.value
-        return new if axis is None else self._take_common_part(old.node, old, BatchDim(axis))
+        return new if axis is None else self._take_common_part(old.node, old, SubAxis(axis, ONE, self._batch_size))
 
     def _mixing_error(self, node: Node) -> OpgraphError:
         return refusal(node, f"the model is for {self._batch_size} samples, and they are not known to stay apart here")
-
-    def _sample_dims(self, dims: Dims, axis: int) -> Dims:
-        """Return one sample's dims, given those of a tensor that holds the batch in this axis."""
-        return with_dim(dims, axis, dims[axis] // self._batch_size)
 
     def _unbatch_node(self, node: Node, samples: Mapping[int, _Sample]) -> list[Value | _Sample]:
         """Build and return the new outputs of a node that reads the batch."""
@@ -118,12 +113,11 @@ class _Unbatcher(Transformer[Value | _Sample]):
                 if gathered is not None:
                     return [gathered]
 
-        outers = {x.outer for x in samples.values()}
+        parts = {index: x.batch for index, x in samples.items()}
         for axis in find_parallel_axes(node):
-            links = axis.input_links
-            holds_batch = all(index in links and links[index].axis == x.axis for index, x in samples.items())
-            if holds_batch and len(outers) == 1:
-                return self._unbatch_in_parallel_axis(node, axis, outers.pop())
+            output_parts = axis.carry(parts)
+            if output_parts is not None:
+                return self._unbatch_in_parallel_axis(node, axis, output_parts)
         if op.has_exact_decomposition:
             return self._unbatch_decomposition(node)
         return self._unbatch_without_replacing(node, samples)
@@ -143,22 +137,22 @@ class _Unbatcher(Transformer[Value | _Sample]):
 
         The op itself is kept. Its decomposition serves only to show that the samples stay apart.
         """
-        layouts = {index: (x.value.tensor_type.dims, BatchDim(x.axis, x.outer)) for index, x in samples.items()}
+        layouts = {
+            index: (x.value.tensor_type.dims, in_axis(x.batch.axis, x.batch.outer)) for index, x in samples.items()
+        }
         batch_dims = output_batch_dims(node, layouts)
         if batch_dims is None:
             raise self._mixing_error(node)
         copy = copy_node(node, [x.value if isinstance(x, _Sample) else x for x in self.results_of(node.inputs)])
-        return [_Sample(new, batch_dim.axis or 0, batch_dim.outer) for new, batch_dim in zip(copy.outputs, batch_dims)]
+        return [_Sample(new, part._replace(size=self._batch_size)) for new, part in zip(copy.outputs, batch_dims)]
 
     def _unbatch_reshape(self, node: Node, x: _Sample) -> _Sample:
         """Unbatch an op that only reshapes `x`. The batch must end up whole inside one axis of the output."""
-        position = BatchDim(x.axis, x.outer).position(node.inputs[0].tensor_type.dims)
         dims = node.outputs[0].tensor_type.dims
-        for axis in range(len(dims)):
-            batch_dim = batch_dim_in_axis(axis, dims, position)
-            if batch_dim is not None and exact_quotient(dims[axis], batch_dim.outer * self._batch_size) is not None:
-                return _Sample(reshape_to(x.value, self._sample_dims(dims, axis)), axis, batch_dim.outer)
-        raise self._mixing_error(node)
+        batch = locate_sub_axis(x.batch, node.inputs[0].tensor_type.dims, dims)
+        if batch is None:
+            raise self._mixing_error(node)
+        return _Sample(reshape_to(x.value, sample_shape(dims, batch, batch.size)), batch)
 
     def _unbatch_gather(self, node: Node, x: _Sample) -> _Sample | None:
         """Unbatch a Gather or a GatherND whose constant indices take the same elements from each sample in turn.
@@ -167,8 +161,8 @@ class _Unbatcher(Transformer[Value | _Sample]):
         None for any other indices.
         """
         op, (data, indices) = node.op, node.inputs
-        length, coordinates = data.tensor_type.dims[x.axis].value, indices.constant
-        if coordinates is None or not length or not x.outer.is_static:
+        length, coordinates = data.tensor_type.dims[x.batch.axis].value, indices.constant
+        if coordinates is None or not length or not x.batch.outer.is_static:
             return None
         # Treat both ops alike: the last axis of `coordinates` runs over the data's axes from `first_axis` on.
         if isinstance(op, ops.Gather):
@@ -177,13 +171,13 @@ class _Unbatcher(Transformer[Value | _Sample]):
             first_axis = 0
         else:  # It has `batch_dims`.
             return None
-        column = x.axis - first_axis
+        column = x.batch.axis - first_axis
         if not 0 <= column < coordinates.shape[-1]:
             return None
 
         # Split each coordinate on the batch's axis into the number of a sample and a position within that sample.
-        inner = length // (int(x.outer) * self._batch_size)
-        layout = (int(x.outer), self._batch_size, inner)
+        inner = int(x.batch.rest(data.tensor_type.dims))
+        layout = (int(x.batch.outer), int(x.batch.size), inner)
         outer_index, sample_number, inner_index = np.unravel_index(coordinates[..., column] % length, layout)
         within_sample = coordinates.copy()
         within_sample[..., column] = outer_index * inner + inner_index
@@ -195,11 +189,14 @@ class _Unbatcher(Transformer[Value | _Sample]):
             first_sample = within_sample.take([0], axis)
             if np.all(within_sample == first_sample):
                 new_indices = first_sample[..., 0] if isinstance(op, ops.Gather) else first_sample
-                return _Sample(op(x.value, new_indices), first_axis + axis)
+                return _Sample(op(x.value, new_indices), SubAxis(first_axis + axis, ONE, self._batch_size))
         return None
 
-    def _unbatch_in_parallel_axis(self, node: Node, axis: ParallelAxis, outer: Dim) -> list[Value | _Sample]:
+    def _unbatch_in_parallel_axis(
+        self, node: Node, axis: ParallelAxis, output_parts: Sequence[SubAxis[Dim]]
+    ) -> list[Value | _Sample]:
         """Copy a node for one sample. An input that runs along the axis without holding the batch is cut to match."""
+        batch = output_parts[0]
         inputs: list[Value | None] = []
         for index, (old, new) in enumerate(zip(node.inputs, self.results_of(node.inputs))):
             link = axis.input_links.get(index)
@@ -208,37 +205,33 @@ class _Unbatcher(Transformer[Value | _Sample]):
             elif link is None or (link.broadcasts and old.tensor_type.dims[link.axis] == 1):
                 inputs.append(new)
             else:
-                inputs.append(self._take_common_part(node, old, BatchDim(link.axis, outer)))
+                inputs.append(self._take_common_part(node, old, batch._replace(axis=link.axis)))
 
-        output_dims = self._sample_dims(node.outputs[0].tensor_type.dims, axis.output_axes[0])
-        if node.op.is_a(ops.Expand):
-            inputs = [inputs[0], as_value(list(output_dims))]
-        else:
-            inputs = update_resize_sizes(node, inputs, output_dims)
-        copy = copy_node(node, inputs)
-        return [_Sample(new, output_axis, outer) for new, output_axis in zip(copy.outputs, axis.output_axes)]
+        output_dims = sample_shape(node.outputs[0].tensor_type.dims, batch, batch.size)
+        copy = copy_node(node, with_output_dims(node, inputs, output_dims))
+        return [_Sample(new, part) for new, part in zip(copy.outputs, output_parts)]
 
-    def _take_common_part(self, user: Node, old: Value, batch_dim: BatchDim) -> Value:
+    def _take_common_part(self, user: Node, old: Value, batch: SubAxis[Dim]) -> Value:
         """Return one sample's part of a tensor that is sized for the batch, but is not computed from the samples.
 
         An initial state of zeros is an example. All samples must have the same part; if not, the error names `user`.
         """
-        axis, dims, whole = batch_dim.axis or 0, old.tensor_type.dims, self.results[old]
+        axis, dims, whole = batch.axis, old.tensor_type.dims, self.results[old]
         assert isinstance(whole, Value)
-        if axis >= len(dims) or exact_quotient(dims[axis], batch_dim.outer * self._batch_size) is None:
+        if axis >= len(dims) or exact_quotient(dims[axis], batch.outer * batch.size) is None:
             raise self._mixing_error(user)
-        sample_dims, position = self._sample_dims(dims, axis), batch_dim.position(dims)
+        sample_dims, position = sample_shape(dims, batch, batch.size), batch.position(dims)
 
         array = old.constant
         if array is not None:
-            parts = array.reshape(int(position), self._batch_size, -1)
-            if any(parts[:, sample].tobytes() != parts[:, 0].tobytes() for sample in range(self._batch_size)):
+            parts = array.reshape(int(position), int(batch.size), -1)
+            if any(parts[:, sample].tobytes() != parts[:, 0].tobytes() for sample in range(int(batch.size))):
                 raise refusal(user, f"{old.name!r} has other numbers for each of the {self._batch_size} samples")
             return constant(parts[:, 0].reshape(list(map(int, sample_dims))))
 
         if not _is_uniform_along(old, axis):
             raise self._mixing_error(user)
-        by_sample = reshape_to(whole, [position, as_dim(self._batch_size), product(sample_dims) // position])
+        by_sample = reshape_to(whole, [position, batch.size, product(sample_dims) // position])
         return reshape_to(by_sample[:, 0], sample_dims)
 
 
@@ -263,11 +256,10 @@ def _is_uniform_along(value: Value, axis: int) -> bool:
         node = value.node
         if is_random(node) or any(x.tensor_type.known_dims is None for x in filter(None, node.inputs)):
             return False
-        all_links = links_of(node.op, input_types(node), [output.tensor_type for output in node.outputs]) or ()
-        links = [link for link in all_links if link.output_axis == axis and link.output in (None, value.index)]
-        if any(link.reach is not None for link in links):  # The positions read windows or are shifted.
-            return False
-        if not links and not node.op.is_a(ops.Expand):  # An Expand has no link for an axis that it adds.
-            return False
-        pending += [(node.inputs[link.input], link.axis) for link in links]
+        whole_axis = SubAxis(axis, ONE, value.tensor_type.dims[axis])
+        for passage in node_axes(node).backward(value.index, whole_axis):
+            if passage.link is not None and passage.kind is FactorKind.POINTWISE:
+                pending.append((node.inputs[passage.link.input], passage.link.axis))
+            elif passage.tensor is not None or not node.op.is_a(ops.Expand):  # An Expand may have added the axis.
+                return False
     return True
