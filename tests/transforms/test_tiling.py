@@ -187,3 +187,11 @@ def test_run_in_tiles_from_file_to_file(runtime, tmp_path):
     files = ["--inputs", str(tmp_path / "in.npy"), "--output", str(tmp_path / "out.npy")]
     assert main(["run", str(tmp_path / "m.onnx"), *files, "--tile", "T=20", "--runtime", runtime]) == 0
     assert_same([np.load(tmp_path / "out.npy")], run_ort(model, {"x": x}), atol=1e-3)
+
+
+def test_a_tile_wraps_another_axis_around_as_the_whole_does():
+    x = og.parameter("x", "float32", [4, "T"])
+    before = x.shape[1] % 3
+    graph = og.Graph([x], [ops.Pad(mode="wrap")(x, [before, 0, 2 - before, 0])])
+    plan = field_support.check_tiles(og.to_onnx(graph), {"T": 20}, {"T": 10})
+    assert plan.tile == {"T": 8}  # At 9 and 10, the pads are not those of the whole.

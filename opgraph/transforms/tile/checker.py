@@ -35,7 +35,6 @@ from opgraph.graph import Link, Node, Op, Reach
 from opgraph.graph.axes import FactorKind
 from opgraph.graph.axis_map import Passage
 from opgraph.graph.sub_axes import SubAxis, sub_axis_at
-from opgraph.graph.traits import is_data_input
 from opgraph.transforms.common import refusal
 from opgraph.transforms.tile.valid_regions import SAME_POSITION, Domains, SizePair, TiledAxis
 
@@ -44,9 +43,6 @@ InputRates = Mapping[tuple[str, int], Fraction]
 
 _ONE = SizePair(1, 1)
 _MAX_GUESSED_DENOMINATOR = 64  # Of the scale that is assumed for a step whose windows depend on the size.
-
-# Apart from their data, these ops take only inputs that say where the data goes. So do the views, such as Reshape.
-_LAYOUT_OPS = (ops.Slice, ops.Split, ops.Pad, ops.Expand, ops.Tile, ops.Resize)
 
 
 class _Relation(NamedTuple):
@@ -214,8 +210,16 @@ class TileChecker:
         Such an input may depend on the size, because its whole effect shows in the shapes and the links.
         """
         op = step.op
-        is_layout_op = op.is_view or op.is_a(_LAYOUT_OPS)
-        return is_layout_op and self._is_constant(step.input_tensor(index)) and not is_data_input(op, index)
+        if not self._is_constant(step.input_tensor(index)):
+            return False
+        if op.is_view:
+            return index > 0
+        only_places_data = op.moved_inputs is not None or op.is_a(ops.Resize)
+        if not only_places_data or index not in op.size_inputs:
+            return False
+        # On an axis that has no link, as where a Pad wraps around, the effect would go unseen.
+        linked_axes = {link.axis for link in step.links if link.input == 0}
+        return len(linked_axes) == len(self._whole.shape(step.input_tensor(0)))
 
     def _relate_size_dependent(self, step: _StepPair, inputs: Mapping[int, _Relation]) -> _Relation:
         """Return the relation of an output that depends on the size of the tile, but not on its elements."""
