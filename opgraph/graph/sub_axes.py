@@ -14,7 +14,7 @@ integers or formulas.
 
 import math
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from opgraph.dims import Dim, equal
 from opgraph.dims.expr import ONE, as_dim, product
@@ -39,14 +39,20 @@ class SubAxis(NamedTuple, Generic[Size]):
     outer: Size
     size: Size
 
-    def position(self, shape: Sequence[Size]) -> Size:
+    def position(self: "SubAxis[Any]", shape: Sequence[Size]) -> Size:
         """Return the product of all sizes that come before this part in a tensor. No reshape changes it."""
-        return math.prod(shape[: self.axis], start=self.outer)
+        outer: Size = self.outer
+        return math.prod(shape[: self.axis], start=outer)
 
-    def rest(self, shape: Sequence[Size]) -> Size:
+    def rest(self: "SubAxis[Any]", shape: Sequence[Size]) -> Size:
         """Return the product of the sizes that come after this part within its axis."""
-        covered = self.outer * self.size
+        covered: Size = self.outer * self.size
         return shape[self.axis] // covered if covered != 0 else covered + 1  # An empty part has a rest of 1.
+
+
+def _product(sizes: Sequence[Size]) -> Size:
+    """Return the product of some sizes. For none it is the integer 1, which works with formulas too."""
+    return math.prod(sizes)  # type: ignore[return-value, unused-ignore]
 
 
 def exact_quotient(dividend: Size, divisor: Size, facts: Facts = NO_FACTS) -> Size | None:
@@ -63,10 +69,10 @@ def exact_quotient(dividend: Size, divisor: Size, facts: Facts = NO_FACTS) -> Si
 
 def sub_axis_at(position: Size, size: Size, shape: Sequence[Size], axis: int) -> SubAxis[Size] | None:
     """Return the part of one axis that has this `position` and size, or None if that axis does not hold it whole."""
-    outer = exact_quotient(position, math.prod(shape[:axis]))  # type: ignore[type-var]
-    if outer is None or exact_quotient(shape[axis], outer * size) is None:  # type: ignore[type-var]
+    outer = exact_quotient(position, _product(shape[:axis]))
+    if outer is None or exact_quotient(shape[axis], outer * size) is None:
         return None
-    return SubAxis(axis, outer, size)  # type: ignore[arg-type]
+    return SubAxis(axis, outer, size)
 
 
 def _axes_with_elements(shape: Sequence[Size]) -> list[int]:
@@ -116,19 +122,23 @@ def split_sub_axis(
     if found is not None:
         return [(part, found)]
     pieces: list[tuple[SubAxis[Size], SubAxis[Size] | None]] = []
+    remainder, end = part, None
     for axis in _axes_with_elements(target) if part.size != 0 else ():
-        position = part.position(source)
-        found = sub_axis_at(position, part.size, target, axis)
-        if found is not None:
-            return [*pieces, (part, found)]
-        # Otherwise the part may begin in this axis, and fill what is left of it.
-        outer = exact_quotient(position, math.prod(target[:axis]))  # type: ignore[type-var]
-        room = None if outer is None else exact_quotient(target[axis], outer)  # type: ignore[type-var]
-        remainder = None if room is None or room == 1 else exact_quotient(part.size, room)  # type: ignore[type-var]
-        if remainder is not None:
-            pieces.append((SubAxis(part.axis, part.outer, room), SubAxis(axis, outer, room)))
-            part = SubAxis(part.axis, part.outer * room, remainder)
-    return [*pieces, (part, None)]
+        position = remainder.position(source)
+        end = sub_axis_at(position, remainder.size, target, axis)
+        if end is not None:
+            break
+        # Otherwise the remainder may begin in this axis, and fill what is left of it.
+        outer = exact_quotient(position, _product(target[:axis]))
+        room = None if outer is None else exact_quotient(target[axis], outer)
+        if outer is None or room is None or room == 1:
+            continue
+        size = exact_quotient(remainder.size, room)
+        if size is not None:
+            pieces.append((SubAxis(part.axis, remainder.outer, room), SubAxis(axis, outer, room)))
+            remainder = SubAxis(part.axis, remainder.outer * room, size)
+    pieces.append((remainder, end))
+    return pieces
 
 
 def axes_spanned(position: int, size: int, shape: Sequence[int]) -> list[int]:
