@@ -245,9 +245,3 @@ def axis_map_if_ranked(
     if all(x is None or (isinstance(x, TensorType) and x.known_dims is not None) for x in (*inputs, *outputs)):
         return axis_map(op, cast(Sequence[TensorType | None], inputs), cast(Sequence[TensorType], outputs))
     return None
-
-
-def links_of(op: Op, inputs: Sequence[TensorType | None], outputs: Sequence[TensorType]) -> list[Link] | None:
-    """Return only the links among what an op says of its axes, or None if it says nothing."""
-    described = op.axis_links(inputs, outputs)
-    return None if described is None else [entry for entry in described if isinstance(entry, Link)]
