@@ -17,6 +17,7 @@ from opgraph.dims.conditions import indicator
 from opgraph.dims.facts import Facts
 from opgraph.dims.ratio import Ratio
 from opgraph.graph import Context, Op, Value
+from opgraph.graph.axes import AxisLinks, identity_links_except
 from opgraph.graph.inference.rules import infer_output_types
 from opgraph.graph.traits import Prefer
 from opgraph.ops.common.arrays import finite_range, widen_floats
@@ -128,6 +129,9 @@ class BitCast(Op):
 
     def compute(self, x: Array) -> Array:
         return x.view(self.to.numpy)
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        return identity_links_except(inputs[0])
 
 
 # The kernel.

@@ -15,7 +15,7 @@ import numpy as np
 
 from opgraph.dims import Dim
 from opgraph.graph import Context, Link, Op
-from opgraph.graph.axes import identity_links
+from opgraph.graph.axes import AxisLinks, identity_links
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import check_choice, check_positive
 from opgraph.ops.common.checks import expect_nonempty, require_min_rank
@@ -226,3 +226,7 @@ class RoiAlign(Op):
         width_and_height = x.shape[2:][::-1]
         is_inside = np.all((corners >= 0) & (corners <= width_and_height))
         return bool(is_inside) and self.sampling_ratio <= _MAX_FOLDED_SAMPLING_RATIO
+
+    def axis_links(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> AxisLinks:
+        """Link the channels and the regions. A region may read any part of any image."""
+        return [Link(0, 1, 1), Link(1, 0, 0), Link(2, 0, 0)]

@@ -413,6 +413,9 @@ def _links_for_size(op: Resize, axis: int, old: Dim, new: Dim) -> list[Link]:
     if old.value and new.value:
         reach = _reach(op, old.value, new.value, Fraction(new.value, old.value))
         return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
+    factor = (new // old).value if old.is_known and new.is_known and not old.is_static else None
+    if factor is not None and new == old * factor:
+        return _links_at_any_size(op, axis, Fraction(factor))
     return []
 
 
@@ -423,7 +426,24 @@ def _links_for_scale(op: Resize, axis: int, old: Dim, new: Dim, scale: object) -
     if old.value and new.value and old != new and isinstance(scale, float):
         reach = _reach(op, old.value, new.value, Fraction(scale))
         return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
+    if not old.is_static and isinstance(scale, float) and math.isfinite(scale):
+        return _links_at_any_size(op, axis, Fraction(scale))
     return []
+
+
+def _links_at_any_size(op: Resize, axis: int, scale: Fraction) -> list[Link]:
+    """Return the link for an axis of symbolic size, if its window is the same at every size."""
+    mode = op.coordinate_transformation_mode
+    if scale >= 2 and scale.denominator == 1:
+        is_same_at_every_size = mode != "align_corners"
+    else:
+        # The other modes depend on how the new size is rounded. A short axis that is enlarged by less than 2 may keep
+        # its size, and is then only copied.
+        is_same_at_every_size = 0 < scale < 1 and mode in ("asymmetric", "half_pixel", "tf_half_pixel_for_nn")
+    if not is_same_at_every_size:
+        return []
+    reach = _reach(op, scale.denominator, scale.numerator, scale)
+    return [Link(input=0, axis=axis, output_axis=axis, reach=reach)] if reach.is_regular else []
 
 
 def _exact_step_and_start(op: Resize, size: int, new_size: int, scale: Fraction) -> tuple[Fraction, Fraction]:

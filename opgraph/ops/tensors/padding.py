@@ -131,14 +131,22 @@ class Pad(Op):
         for axis, before, after in zip(padded_axes, amounts[:count], amounts[count:]):
             if before == 0 and after == 0:
                 links += identity_links(0, [axis % x.rank])
-            elif isinstance(before, int) and isinstance(after, int) and self._pads_from_nearest_border(before, after):
-                reach = Reach(stride=1, first=-before, last=-before, border=self.mode)
+            elif isinstance(before, int) and self._pads_from_nearest_border(before, after):
+                reach = Reach(stride=1, first=-before, last=-before, border=self.mode, fill=self._fill(inputs))
                 links.append(Link(0, axis % x.rank, axis % x.rank, reach))
         return links
 
-    def _pads_from_nearest_border(self, before: int, after: int) -> bool:
+    def _pads_from_nearest_border(self, before: int, after: object) -> bool:
         """Return whether the new elements are constants, or come from the nearest border of the uncropped input."""
-        return self.mode == "constant" or (self.mode != "wrap" and min(before, after) >= 0)
+        return self.mode == "constant" or (self.mode != "wrap" and isinstance(after, int) and min(before, after) >= 0)
+
+    def _fill(self, inputs: Sequence[TensorType]) -> float | None:
+        """Return the number that the new elements hold, or None if they do not all hold one known number."""
+        if self.mode != "constant" or inputs[0].dtype is ElementType.STRING:
+            return None
+        value = inputs[2] if len(inputs) > 2 else None
+        numbers = (0,) if value is None else value.values
+        return numbers[0] if numbers else None
 
 
 def _crop(x: Array, amounts: Array) -> Array:

@@ -135,13 +135,17 @@ class Slice(Op):
         if sliced_axes is None:
             return []
         links = identity_links_except(x, *sliced_axes)
-        # A sliced axis has a link only if its start, its step and its size are all constants.
+        # A sliced axis has a link only if its step and its first position are constants.
         step_list = [1] * len(sliced_axes) if steps is None else steps.values
         for axis, start, step in zip(sliced_axes, starts.values or (), step_list or ()):
             size = x.dims[axis].value
             if size is not None:
                 first, _, _ = _python_slice(size, start, 0, step).indices(size)
-                links.append(Link(0, axis % x.rank, axis % x.rank, Reach(stride=step, first=first, last=first)))
+            elif start >= 0 and step > 0:
+                first = start  # If the axis is too short to have this position, the output is empty.
+            else:
+                continue
+            links.append(Link(0, axis % x.rank, axis % x.rank, Reach(stride=step, first=first, last=first)))
         return links
 
 

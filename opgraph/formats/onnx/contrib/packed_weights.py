@@ -25,7 +25,7 @@ from opgraph.formats.onnx.contrib.common import (
     require_input,
 )
 from opgraph.graph import Context, Link, Value, constant
-from opgraph.graph.axes import identity_links_except
+from opgraph.graph.axes import AxisLinks, identity_links_except, reduction
 from opgraph.ops.common.checks import require_min_rank
 from opgraph.types import ElementType, TensorType
 
@@ -85,8 +85,9 @@ class _PackedMatMul(ContribOp):
     def macs(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Dim:
         return outputs[0].size * inputs[0].dims[-1]
 
-    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
-        return identity_links_except(inputs[0], -1)
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        # An attribute fixes the size of the last axis, so it cannot take a further position.
+        return [*identity_links_except(inputs[0], -1), reduction([(0, inputs[0].rank - 1)], neutral=None)]
 
 
 class MatMulNBits(_PackedMatMul):

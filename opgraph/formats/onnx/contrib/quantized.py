@@ -25,7 +25,7 @@ from opgraph.formats.onnx.contrib.common import (
 )
 from opgraph.formats.onnx.contrib.convolution import ConvBase, PoolBase
 from opgraph.graph import Context, Link, Op, Value, constant
-from opgraph.graph.axes import broadcast_links, identity_links_except
+from opgraph.graph.axes import AxisLinks, broadcast_links, identity_links_except, reduction
 from opgraph.types import ElementType, Tensor, TensorType
 
 
@@ -101,7 +101,7 @@ class _QLinearUnary(_QLinearOp):
         y = self.float_op()(dequantize(x, x_scale, x_zero))
         return quantize(y, y_scale, y_zero, x.dtype)
 
-    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
         return identity_links_except(inputs[0])
 
 
@@ -143,11 +143,13 @@ class QLinearSoftmax(_QLinearUnary):
             ctx.doubt("the input's scale must be positive")
         return x.like()
 
-    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
         x = inputs[0]
         axis = self.axis % max(x.rank, 1)
         normalized_axes = range(axis, x.rank) if self._flattens else [axis]
-        return identity_links_except(x, *normalized_axes)
+        # No quantised number stands for minus infinity, so none is neutral.
+        factors = [reduction([(0, axis)], neutral=None, outputs=[(0, axis)]) for axis in normalized_axes]
+        return [*identity_links_except(x, *normalized_axes), *factors]
 
 
 class _QLinearBinary(_QLinearOp):
@@ -287,9 +289,11 @@ class QLinearGlobalAveragePool(_QLinearPool):
     pool_class = ops.GlobalAveragePool
     needs_zero_points = True
 
-    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> list[Link]:
-        channel_axis = inputs[0].rank - 1 if self.is_channels_last else 1
-        return [Link(0, 0, 0), Link(0, channel_axis, channel_axis)]
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        rank = inputs[0].rank
+        channel_axis = rank - 1 if self.is_channels_last else 1
+        means = [reduction([(0, axis)], neutral=None) for axis in range(1, rank) if axis != channel_axis]
+        return [Link(0, 0, 0), Link(0, channel_axis, channel_axis), *means]
 
 
 class QLinearConv(ConvBase):
