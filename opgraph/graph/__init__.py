@@ -31,7 +31,7 @@ Running over a graph:
 """
 
 from opgraph.graph.attributes import Attribute, AttributeKind, AttributeVisitor
-from opgraph.graph.axes import AxisLinks, Link, Reach, opaque, reduction, scan
+from opgraph.graph.axes import Factor, Link, Reach, opaque, reduction, scan
 from opgraph.graph.execution.interpreter import evaluate
 from opgraph.graph.graph import Function, Graph
 from opgraph.graph.inference.context import Context
@@ -44,8 +44,8 @@ __all__ = [
     "Attribute",
     "AttributeKind",
     "AttributeVisitor",
-    "AxisLinks",
     "Context",
+    "Factor",
     "Function",
     "Graph",
     "Link",

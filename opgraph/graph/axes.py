@@ -21,11 +21,14 @@ Analyses do not read this list themselves. `axis_map` completes it to an `AxisMa
 """
 
 import enum
+import numbers
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from opgraph.arguments import check_int, check_kind, check_list
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE
+from opgraph.errors import UsageError
 from opgraph.graph.window import Window
 from opgraph.types import TensorType
 
@@ -151,7 +154,7 @@ def reduction(inputs: _Axes, neutral: float | None, outputs: _Axes = ()) -> Fact
     A position that is combined into an output must have no effect on it when it is `neutral`. An output that is not
     reduced along the factor is listed in `outputs`.
     """
-    return Factor(FactorKind.REDUCTION, _places(inputs), _places(outputs), neutral=neutral)
+    return _factor(FactorKind.REDUCTION, inputs, outputs, neutral, "reduction([(0, 1), (1, 0)], neutral=0)")
 
 
 def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reversed: bool = False) -> Factor:
@@ -159,12 +162,14 @@ def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reverse
 
     An output that is not listed, such as the last state of an LSTM, depends on all positions.
     """
-    return Factor(FactorKind.SCAN, _places(inputs), _places(outputs), neutral=neutral, is_reversed=is_reversed)
+    call = "scan([(0, 1)], [(0, 1)], neutral=0, is_reversed=True)"
+    check_kind(is_reversed, bool, "is_reversed", "True or False", call)
+    return _factor(FactorKind.SCAN, inputs, outputs, neutral, call)._replace(is_reversed=is_reversed)
 
 
 def opaque(inputs: _Axes, outputs: _Axes = ()) -> Factor:
     """Return a factor that is read whole. This is the default, so it is needed only to name its places in `outputs`."""
-    return Factor(FactorKind.OPAQUE, _places(inputs), _places(outputs))
+    return _factor(FactorKind.OPAQUE, inputs, outputs, None, "opaque([(0, 1)], [(0, 1)])")
 
 
 def opaque_in_place(axes: Iterable[int]) -> list[Factor]:
@@ -172,8 +177,22 @@ def opaque_in_place(axes: Iterable[int]) -> list[Factor]:
     return [opaque([(0, axis)], [(0, axis)]) for axis in axes]
 
 
-def _places(axes: _Axes) -> tuple[Place, ...]:
-    return tuple(Place(tensor, axis) for tensor, axis in axes)
+def _factor(kind: FactorKind, inputs: _Axes, outputs: _Axes, neutral: float | None, call: str) -> Factor:
+    """Check the arguments of a function that builds a factor, and build it. `call` is an example of a right call."""
+    if neutral is not None:
+        check_kind(neutral, (int, float, numbers.Real), "neutral", "a number or None", call)
+    return Factor(kind, _places(inputs, "inputs", call), _places(outputs, "outputs", call), neutral=neutral)
+
+
+def _places(axes: _Axes, name: str, call: str) -> tuple[Place, ...]:
+    expected = "a list of pairs of a tensor's index and an axis, both counted from 0"
+    places = []
+    for pair in check_list(axes, (tuple, list), name, expected, call):
+        indices = [check_int(number, f"each number in {name}", call) for number in pair]
+        if len(indices) != 2 or min(indices) < 0:
+            raise UsageError(f"{name} must be {expected}, found {pair} in it; write {call}")
+        places.append(Place(indices[0], indices[1]))
+    return tuple(places)
 
 
 def identity_links(input: int, axes: Iterable[int]) -> list[Link]:

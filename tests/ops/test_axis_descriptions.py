@@ -13,7 +13,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from opgraph.graph.axes import FactorKind
+from opgraph.graph.axes import FactorKind, reduction
 from opgraph.graph.axis_map import AxisMap, axis_map
 from tests.support import node_cases, to_arrays
 
@@ -266,3 +266,9 @@ def test_a_window_at_a_symbolic_size_is_the_one_at_every_static_size(name):
 )
 def test_a_window_that_depends_on_a_symbolic_size_has_no_link(build):
     assert last_axis_links(build, "T") == []
+
+
+@pytest.mark.parametrize("axes", [[(0, -1)], [(0, 1, 2)]])
+def test_an_axis_of_a_factor_must_be_a_pair_that_counts_from_0(axes):
+    with pytest.raises(og.errors.UsageError, match="both counted from 0"):
+        reduction(axes, neutral=0)

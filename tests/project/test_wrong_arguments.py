@@ -133,6 +133,7 @@ RIGHT = {
     "Tiling.run.model": lambda s: lambda feeds: [feeds["x"]],
     "feeds": lambda s: {"x": ARRAY},
     "layer": lambda s: builders.ReLULayer("relu"),
+    **dict.fromkeys(["opaque.inputs", "reduction.inputs", "scan.inputs", "scan.outputs"], lambda s: [(0, 1)]),
     "Window.sizes": lambda s: [4],
 }
 
@@ -154,7 +155,7 @@ CALLED_BY_OPGRAPH = re.compile(
     r"(Condition|Dim|Value|Context|Match|Attribute|OpSpec|Function|TypeInfo|AxisField|BodyCost|BranchRules|Constraint"
     r"|Explanation|NodeCost|SizeRule|Step|Summary|Comparison|Difference|Trial|PassReport|PassRun|Padding|Tile|Tiling)"
     r"|FieldPart"
-    r"|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
+    r"|Factor|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
     r"|(Context|Match|Attribute|AttributeVisitor|Pass)\.\w+|main|Node\.attach_location"
     r"|Window\.(?!draw|output_sizes)\w+"
     r"|Op\.(?!is_a|evolve|from_visitor|visit_attributes)\w+"
