@@ -1,16 +1,21 @@
 """Helpers that the transforms share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from opgraph import ops
+from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Condition
-from opgraph.errors import AdaptationError, GraphError, OpgraphError
+from opgraph.errors import AdaptationError, EvaluationError, GraphError, OpgraphError
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.adoption import copy_node
 from opgraph.graph.assumed import set_assumed
 from opgraph.graph.editing.interface import name_anonymous_dims
+from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.traversal import detached_nodes
 from opgraph.passes import simplify
 from opgraph.passes.inliner import with_functions_inlined
+from opgraph.passes.pinning import nodes_with_misread_sizes
 from opgraph.types.value_types import without_sizes
 
 FUSION_PASSES = ("fuse-composites", "fuse-into-weights")
@@ -79,3 +84,45 @@ def assemble_model(
     set_assumed(graph, assumed)
     simplify(graph, skip=FUSION_PASSES)
     return graph
+
+
+def correct_misread_sizes(graph: Graph) -> None:
+    """Put a Reshape to the true sizes behind each node for which the `onnx` package infers wrong ones.
+
+    The nodes that a transform adds hold true sizes, and a runtime refuses a model in which the wrong ones meet those.
+    """
+    opset = graph.target.opsets.get("", 1)
+    misread = []
+    for inference in graph.infer().with_nested():
+        misread += nodes_with_misread_sizes(inference, opset)
+    for node in misread:
+        targets = [_static_reshape_target(value) for value in node.outputs]
+        if all(any(target) for target in targets):  # A target that holds only zeros would state nothing.
+            copy = copy_node(node, node.inputs)
+            substitute(node.outputs, [ops.Reshape()(value, target) for value, target in zip(copy.outputs, targets)])
+
+
+def _static_reshape_target(value: Value) -> list[int]:
+    """Return a value's shape with 0 for each symbolic size, which tells a Reshape to copy that size from its input."""
+    return [dim.value or 0 for dim in value.tensor_type.known_dims or ()]
+
+
+def in_output_order(returned: Sequence[Any] | Mapping[str, Any], names: Sequence[str], call: str) -> list[Any]:
+    """Return what a caller's function has returned for one run of a model as a list, with an array for each output.
+
+    Args:
+        returned: The outputs, in order or by name.
+        names: The names of the model's outputs.
+        call: An example of a right call, for the error.
+    """
+    if isinstance(returned, Mapping):
+        for name in names:
+            if name not in returned:
+                raise EvaluationError(f"output {name!r} is missing from the dict that the model returned")
+        return [returned[name] for name in names]
+    if hasattr(returned, "shape") or not isinstance(returned, Iterable):
+        raise wrong_kind_error(returned, "the model's result", "a list or a dict of arrays", call)
+    arrays = list(returned)
+    if len(arrays) != len(names):
+        raise EvaluationError(f"expected {len(names)} outputs from each run, found {len(arrays)}")
+    return arrays

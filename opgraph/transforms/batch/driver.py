@@ -26,19 +26,24 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.assumed import restate, set_assumed
 from opgraph.graph.editing.interface import input_symbols
-from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.cache import refinement_of, rewrite_limits
 from opgraph.graph.node import parameter_op
 from opgraph.passes import simplify
-from opgraph.passes.pinning import nodes_with_misread_sizes
 from opgraph.transforms.batch.batch_dim import FRONT, Batched, batched_shape, in_axis, with_dim
 from opgraph.transforms.batch.batcher import Batcher
 from opgraph.transforms.batch.independence import check_independence
 from opgraph.transforms.batch.interface import BatchAxes, find_batch_axes
 from opgraph.transforms.batch.rules import MaybeBatched
 from opgraph.transforms.batch.unbatcher import unbatch
-from opgraph.transforms.common import FUSION_PASSES, assemble_model, check_stateless, refusal, working_copy
+from opgraph.transforms.common import (
+    FUSION_PASSES,
+    assemble_model,
+    check_stateless,
+    correct_misread_sizes,
+    refusal,
+    working_copy,
+)
 from opgraph.types import MapSequenceType
 from opgraph.types.value_types import dims_in, inner_tensor_type
 
@@ -95,7 +100,7 @@ def make_batched(
     if batch_symbols:
         _check_symbols_are_batches(source, batch, batch_symbols)
 
-    _correct_misread_sizes(result)
+    correct_misread_sizes(result)
     result = _restore_zip_maps(result, zip_maps)
     if not batch_size.is_static:
         # A lower bound of 1 has kept the new nodes simple, but the user has not promised it.
@@ -187,27 +192,6 @@ def _copy_input(value: Value, dims: Sequence[Dim] | None = None) -> Value:
     if dims is not None:
         copy.node.op = ops.Parameter(type=value.tensor_type.like(dims))
     return copy
-
-
-def _correct_misread_sizes(graph: Graph) -> None:
-    """Put a Reshape to the true sizes behind each node for which the `onnx` package infers wrong ones.
-
-    The nodes that move the batch hold true sizes, and a runtime refuses a model in which the wrong ones meet those.
-    """
-    opset = graph.target.opsets.get("", 1)
-    misread = []
-    for inference in graph.infer().with_nested():
-        misread += nodes_with_misread_sizes(inference, opset)
-    for node in misread:
-        targets = [_static_reshape_target(value) for value in node.outputs]
-        if all(any(target) for target in targets):  # A target that holds only zeros would state nothing.
-            copy = copy_node(node, node.inputs)
-            substitute(node.outputs, [ops.Reshape()(value, target) for value, target in zip(copy.outputs, targets)])
-
-
-def _static_reshape_target(value: Value) -> list[int]:
-    """Return a value's shape with 0 for each symbolic size, which tells a Reshape to copy that size from its input."""
-    return [dim.value or 0 for dim in value.tensor_type.known_dims or ()]
 
 
 # Symbolic batch sizes in the old model.

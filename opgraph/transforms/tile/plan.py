@@ -7,7 +7,7 @@ one choice of a cut for each symbol. So 5 cuts along H and 4 along W make 20 til
 import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
 
@@ -19,6 +19,7 @@ from opgraph.errors import EvaluationError, LimitError, UsageError, unknown_name
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_by_input
 from opgraph.progress import track
+from opgraph.transforms.common import in_output_order
 from opgraph.types import Array, TensorType
 
 # The measures of the picture, in pixels.
@@ -151,7 +152,7 @@ class Tiling:
             tile = self[tile_index]
             tile_feeds = {name: _read_part(feeds[name], slices) for name, slices in tile.inputs.items()}
             returned = model({**feeds, **tile_feeds})
-            arrays = self._in_output_order(returned)
+            arrays = in_output_order(returned, list(self.outputs), "plan.run(lambda feeds: [output], feeds)")
             for index, name in enumerate(self.outputs):
                 _check_shape(f"a tile's output {name!r}", arrays[index], self._tile_shapes[index])
                 results[index][tile.outputs[index]] = np.asarray(arrays[index])[tile.keep[index]]
@@ -179,21 +180,6 @@ class Tiling:
             keep.append(_to_slices(output_type, {part.axis: part.keep for part in parts}))
             targets.append(_to_slices(output_type, {part.axis: part.target for part in parts}))
         return Tile(inputs, tuple(keep), tuple(targets))
-
-    def _in_output_order(self, returned: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
-        """Return what the model has returned for one tile as a list with an array for each output."""
-        if isinstance(returned, Mapping):
-            for name in self.outputs:
-                if name not in returned:
-                    raise EvaluationError(f"output {name!r} is missing from the dict that the model returned")
-            return [returned[name] for name in self.outputs]
-        if hasattr(returned, "shape") or not isinstance(returned, Iterable):
-            call = "plan.run(lambda feeds: [output], feeds)"
-            raise wrong_kind_error(returned, "the model's result", "a list or a dict of arrays", call)
-        arrays = list(returned)
-        if len(arrays) != len(self.outputs):
-            raise EvaluationError(f"expected {len(self.outputs)} outputs from each tile, found {len(arrays)}")
-        return arrays
 
     def _prepare_outputs(self, out: Sequence[Any] | Mapping[str, Any] | None) -> list[Any]:
         """Return an array for each whole output: the caller's, once it is checked, or else a new one."""
