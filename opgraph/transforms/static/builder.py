@@ -59,7 +59,7 @@ class Builder:
 
     def __init__(self, sizes: RealSizes) -> None:
         self.sizes = sizes
-        self._masked: dict[tuple[Value, frozenset[int], float], Value] = {}
+        self._masked: dict[tuple[Value, tuple[AxisLayout, ...], frozenset[int], float], Value] = {}
         self._zeroed: dict[Padded, Padded] = {}
         self.is_real = functools.cache(self._build_is_real)
         self.real_indices = functools.cache(self._build_real_indices)
@@ -75,7 +75,7 @@ class Builder:
         missing = wanted - done
         if not missing:
             return x
-        key = (x.value, missing, number)
+        key = (x.value, x.layout, missing, number)
         if key not in self._masked:
             filler = constant(number_as_array(number, x.value.dtype))
             self._masked[key] = select(self.real_elements(x, missing), x.value, filler)

@@ -12,13 +12,18 @@ tried only if the description of the axes is not enough.
 from collections.abc import Callable, Sequence
 
 from opgraph.dims import Dim
-from opgraph.graph import Node, Value
+from opgraph.graph import Node, Op, Value
 from opgraph.graph.op_table import OpTable
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.padded import Padded
 
 RULES: OpTable[Callable[..., Padded | Sequence[Padded] | None]] = OpTable()
 REWRITES: OpTable[Callable[..., Value | Sequence[Value] | None]] = OpTable()
+
+
+def register_lowering(op_class: type[Op], lowering: Callable[..., Value | Sequence[Value] | None]) -> None:
+    """Use a function from `conversion.lowerings`, which takes the op and its inputs, as a rewrite."""
+    REWRITES.add([op_class], lambda _sizes, node: lowering(node.op, *node.inputs))
 
 
 def output_dims(builder: Builder, node: Node, index: int = 0) -> tuple[Dim, ...]:
