@@ -11,6 +11,7 @@ something without which it may fail. A length that depends on unknown data is a 
 """
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -65,8 +66,8 @@ class DFT(Op):
 
     input_dtypes = (None, ElementType.INT64)
     element_types = FLOATS
-    axis_inputs = (2,)
-    size_inputs = (1, 2)
+    axis_inputs: ClassVar[Sequence[int]] = (2,)
+    size_inputs: ClassVar[Sequence[int]] = (1, 2)
     inverse: bool = False
     onesided: bool = False
 
