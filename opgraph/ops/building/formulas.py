@@ -18,7 +18,7 @@ element, so that Concat can join them, and is cached, so that equal parts are bu
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -271,6 +271,28 @@ class FormulaBuilder:
         That the model divides by it proves nothing, since it might test the divisor first, as with an If.
         """
         return self._facts.decide(at_least(dim, 1)) is True
+
+
+class InputFormulas(FormulaBuilder):
+    """Builds formulas from values that hold the symbols, for a model in which no tensor's shape tells them.
+
+    The caller makes sure that the formulas fit int64, and that no divisor is 0 (see `with_safe_divisors`).
+
+    Args:
+        values: An `int64[1]` value for each symbol.
+        facts: What is known of the sizes.
+    """
+
+    def __init__(self, values: Mapping[Symbol, Value], facts: Facts) -> None:
+        super().__init__(Target({"": BASELINE_OPSET}), facts)
+        for symbol, value in values.items():
+            self._vectors[(from_atom(symbol),)] = value
+
+    def _fits_int64(self, dim: Dim) -> bool:
+        return True
+
+    def _may_divide_by(self, dim: Dim) -> bool:
+        return True
 
 
 def _lazy_node(op: Op, *inputs: Value) -> Value:

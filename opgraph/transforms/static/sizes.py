@@ -9,32 +9,17 @@ from opgraph import ops
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.bounds import size_bounds
-from opgraph.dims.expr import as_dim, evaluate_dim, from_atom
+from opgraph.dims.expr import as_dim, evaluate_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import with_safe_divisors
 from opgraph.errors import AdaptationError
-from opgraph.graph import Target, Value
+from opgraph.graph import Value
 from opgraph.graph.inference.session import depends_only_on_inputs
-from opgraph.ops.building.formulas import BASELINE_OPSET, CannotBuildError, FormulaBuilder
+from opgraph.ops.building.formulas import CannotBuildError, InputFormulas
 from opgraph.transforms.static.padded import AxisLayout, Extent
 from opgraph.types import Array, ElementType
 
 _MAX_ENUMERATED = 2**18  # A formula is evaluated at every size if its symbols have at most so many combinations.
-
-
-class _InputFormulas(FormulaBuilder):
-    """Builds formulas from the model's size inputs, since no tensor's shape tells a real size any more."""
-
-    def __init__(self, inputs: Mapping[Symbol, Value], facts: Facts) -> None:
-        super().__init__(Target({"": BASELINE_OPSET}), facts)
-        for symbol, value in inputs.items():
-            self._vectors[(from_atom(symbol),)] = ops.Cast(to=ElementType.INT64)(value)
-
-    def _fits_int64(self, dim: Dim) -> bool:
-        return True  # Every symbol has bounds, and the formulas are those that the old model computed.
-
-    def _may_divide_by(self, dim: Dim) -> bool:
-        return True  # `RealSizes` has made the divisors safe.
 
 
 class RealSizes:
@@ -49,7 +34,8 @@ class RealSizes:
 
     def __init__(self, facts: Facts, inputs: Mapping[Symbol, Value]) -> None:
         self.facts = facts
-        self._formulas = _InputFormulas(inputs, facts)
+        as_int64 = ops.Cast(to=ElementType.INT64)
+        self._formulas = InputFormulas({symbol: as_int64(value) for symbol, value in inputs.items()}, facts)
         self._simplified: dict[Dim, Dim] = {}
         self._bounds: dict[Dim, tuple[float, float]] = {}
         self._members: dict[Symbol, Array] = {}
