@@ -185,7 +185,8 @@ class _NodeConversion:
     def _mask_indices_and_divisors(self) -> None:
         op = self._node.op
         for index, x in self._inputs.items():
-            if x.value.dtype.is_integer and not is_data_input(op, index):
+            is_quantized = op.is_builtin and not op.is_elementwise and x.value.dtype.bits <= 8
+            if x.value.dtype.is_integer and not is_data_input(op, index) and not is_quantized:
                 harmless = self._masks[index].number if index in self._masks else int(op.is_elementwise)
                 self._inputs[index] = self._builder.mask(x, x.padded_axes, harmless)
 

@@ -24,7 +24,7 @@ from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.by_factors import PaddingLeaks, run_by_factors
 from opgraph.transforms.static.padded import Padded, capacity, real_size
 from opgraph.transforms.static.reshaping import reshape
-from opgraph.transforms.static.rules import REWRITES, RULES
+from opgraph.transforms.static.rules import REWRITES, RULES, load_contrib_rules
 from opgraph.types import TensorType
 
 Converted = Padded | PaddingLeaks
@@ -69,6 +69,8 @@ class Converter(Transformer[Converted]):
         if copies is not None:
             return copies
 
+        if isinstance(node.op, ops.Opaque):
+            load_contrib_rules()
         for rule in RULES.matching(node.op):
             outputs = rule(self._builder, node, *inputs)
             if outputs is not None:

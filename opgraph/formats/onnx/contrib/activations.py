@@ -1,7 +1,7 @@
 """ONNX Runtime's activation ops, and the activations that it fuses into other ops by name."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from opgraph import ops
 from opgraph.formats.onnx.contrib.attributes import Float
@@ -12,9 +12,11 @@ from opgraph.formats.onnx.contrib.common import (
     add_optional,
     expect_present,
     expect_shape,
+    pad_inputs,
     require_input,
 )
 from opgraph.graph import Context, Op, Value
+from opgraph.graph.axes import AxisLinks, identity_links_except
 from opgraph.types import TensorType
 
 
@@ -27,6 +29,10 @@ class Gelu(ContribOp):
     def decompose(self, x: Value, bias: MaybeValue = None, *_: MaybeValue) -> Value:
         return ops.Gelu(approximate="none")(add_optional(x, bias))
 
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        x, *bias = inputs
+        return identity_links_except(x, -1) if bias else identity_links_except(x)
+
 
 class QuickGelu(ContribOp):
     """`x * sigmoid(alpha * x)`, which approximates GELU."""
@@ -38,6 +44,9 @@ class QuickGelu(ContribOp):
 
     def decompose(self, x: Value, *_: MaybeValue) -> Value:
         return x * ops.Sigmoid()(x * self.alpha)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        return identity_links_except(inputs[0])
 
 
 class _WithBias(ContribOp):
@@ -56,6 +65,11 @@ class _WithBias(ContribOp):
         else:
             ctx.doubt("the input must have an axis")
         return x.like()
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        x, _bias, skip = pad_inputs(inputs, 3)
+        skip_links = [] if skip is None or skip.dims != x.dims else identity_links_except(skip, -1, input=2)
+        return [*identity_links_except(x, -1), *skip_links]
 
 
 class BiasGelu(_WithBias):

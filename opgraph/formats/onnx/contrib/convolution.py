@@ -5,7 +5,8 @@ those in `nchwc`, which keep their channels in blocks, build on them too. `ctx.d
 refuse a node, which is not an error.
 """
 
-from typing import ClassVar, cast
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
 from opgraph import ops
 from opgraph.formats.onnx.contrib.activations import apply_fused_activation
@@ -20,6 +21,7 @@ from opgraph.formats.onnx.contrib.common import (
     infer_in_layout,
 )
 from opgraph.graph import Context, Op, Value
+from opgraph.graph.axes import AxisLinks
 from opgraph.ops.common.checks import require_min_rank
 from opgraph.ops.pooling.sliding import Pool
 from opgraph.types import TensorType
@@ -106,6 +108,12 @@ class FusedConv(ConvBase):
         self, x: Value, w: Value, bias: MaybeValue = None, addend: MaybeValue = None, *_: MaybeValue
     ) -> Value | None:
         return self.build_conv(x, w, bias, addend)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
+        has_addend = any(x is not None for x in inputs[3:])
+        if has_addend or self.is_channels_last:
+            return None
+        return self.standard_conv().axis_links(inputs[:3], outputs)
 
 
 class NhwcFusedConv(FusedConv):

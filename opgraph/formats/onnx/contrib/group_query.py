@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _NO_WINDOW = -1
 
 
-class _Inputs(NamedTuple, Generic[_T]):
+class NamedInputs(NamedTuple, Generic[_T]):
     """The inputs after the query, in order, as types or as arrays."""
 
     key: _T | None = None  # [batch, steps, kv_heads*size]. If absent, the query holds the keys and values too.
@@ -46,17 +46,18 @@ class _Inputs(NamedTuple, Generic[_T]):
     key_norm: _T | None = None
 
 
-_INPUT_COUNT = len(_Inputs._fields)
+_INPUT_COUNT = len(NamedInputs._fields)
 
 
-def _name_inputs(inputs: Sequence[_T | None]) -> _Inputs[_T]:
-    return _Inputs(*inputs[:_INPUT_COUNT])
+def name_inputs(inputs: Sequence[_T | None]) -> NamedInputs[_T]:
+    """Give names to the inputs that follow the query."""
+    return NamedInputs(*inputs[:_INPUT_COUNT])
 
 
 class GroupQueryAttention(ContribOp):
     """Attention with `num_heads` query heads and `kv_num_heads` heads of keys and values.
 
-    The query is `[batch, steps, heads*size]`, and `_Inputs` lists the other inputs. The outputs are the result, the
+    The query is `[batch, steps, heads*size]`, and `NamedInputs` lists the other inputs. The outputs are the result, the
     present keys and the present values.
     """
 
@@ -77,7 +78,7 @@ class GroupQueryAttention(ContribOp):
 
     def infer_outputs(self, ctx: Context, query: TensorType, *others: MaybeType) -> list[TensorType]:
         heads, kv_heads = self.num_heads, self.kv_num_heads
-        inputs = _name_inputs(others)
+        inputs = name_inputs(others)
         batch, steps, width = ctx.dims(query, 3, "the query")
         head_size = width // self._count_heads_in_query(inputs)
         length = require_input(inputs.total_length, "the total length")
@@ -110,7 +111,7 @@ class GroupQueryAttention(ContribOp):
 
     def macs(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> Dim | None:
         """Count two products for each output element and key: one for the scores and one to mix the values."""
-        length = require_input(_name_inputs(inputs[1:]).total_length, "the total length").elements
+        length = require_input(name_inputs(inputs[1:]).total_length, "the total length").elements
         if length and length[0] is not None:
             key_count = length[0]
         elif len(outputs) > 1:
@@ -122,7 +123,7 @@ class GroupQueryAttention(ContribOp):
     def compute_outputs(self, query: Array, *others: MaybeArray) -> tuple[Array, ...]:
         if not self._is_supported(others):
             raise EvaluationError("a cache that is quantised, slides or is padded cannot be evaluated")
-        inputs = _name_inputs(others)
+        inputs = name_inputs(others)
         batch, steps, _ = query.shape
         past_length = _cache_length(inputs.past_key)
         if past_length and not self._has_all_outputs:
@@ -155,23 +156,27 @@ class GroupQueryAttention(ContribOp):
         y = (weights @ values.repeat(group_size, 1)).swapaxes(1, 2).reshape(batch, steps, -1)
         return tuple(x.astype(query.dtype) for x in (y, keys, values))
 
+    def has_usual_form(self, others: Sequence[MaybeType]) -> bool:
+        """Return whether the node, with these inputs after the query, is known to compute what the kernel here does."""
+        return self._is_supported(others) and self._find_unusual_form(name_inputs(others)) is None
+
     @property
     def _has_all_outputs(self) -> bool:
         return self.present_outputs[:3] == (True, True, True)
 
     def _is_supported(self, others: Sequence[object]) -> bool:
-        """Return False for a quantised or sliding cache, and for inputs that are newer than `_Inputs`."""
-        inputs = _name_inputs(others)
+        """Return False for a quantised or sliding cache, and for inputs that are newer than `NamedInputs`."""
+        inputs = name_inputs(others)
         unsupported = (inputs.key_scale, inputs.value_scale, *others[_INPUT_COUNT:])
         return all(x is None for x in unsupported) and not self.sliding_window_cache
 
-    def _count_heads_in_query(self, inputs: _Inputs[TensorType]) -> int:
+    def _count_heads_in_query(self, inputs: NamedInputs[TensorType]) -> int:
         """Return how many heads the first input holds, with those of any keys and values that are packed into it."""
         return self.num_heads if inputs.key is not None else self.num_heads + 2 * self.kv_num_heads
 
     # The parts of the shape rule. What they find is a doubt: no error, but no promise that the node runs either.
 
-    def _find_unusual_form(self, inputs: _Inputs[TensorType]) -> str | None:
+    def _find_unusual_form(self, inputs: NamedInputs[TensorType]) -> str | None:
         """Return why the runtime may refuse this combination of attributes, inputs and outputs, or None."""
         pairs = (inputs.key, inputs.value), (inputs.past_key, inputs.past_value), (inputs.cos, inputs.sin)
         has_half_a_pair = any((first is None) != (second is None) for first, second in pairs)
@@ -187,7 +192,7 @@ class GroupQueryAttention(ContribOp):
         return None
 
     def _expect_cache_sizes(
-        self, ctx: Context, query: TensorType, inputs: _Inputs[TensorType], head_size: Dim, total: Dim
+        self, ctx: Context, query: TensorType, inputs: NamedInputs[TensorType], head_size: Dim, total: Dim
     ) -> None:
         """Expect the new and the past keys and values to fit the query and the total length."""
         batch, steps, width = query.dims
@@ -204,7 +209,7 @@ class GroupQueryAttention(ContribOp):
         for cache in inputs.past_key, inputs.past_value:
             expect_shape(ctx, cache, batch, self.kv_num_heads, past, head_size)
 
-    def _expect_rotary_sizes(self, ctx: Context, inputs: _Inputs[TensorType], head_size: Dim) -> None:
+    def _expect_rotary_sizes(self, ctx: Context, inputs: NamedInputs[TensorType], head_size: Dim) -> None:
         """Expect the rotary caches, which have a column for each pair of rotated features, to fit a head."""
         if inputs.cos is None or inputs.cos.rank == 0:
             return
@@ -216,7 +221,7 @@ class GroupQueryAttention(ContribOp):
         if inputs.positions is not None:
             ctx.require_range(inputs.positions, 0, rows - 1, "the positions", strength=Strength.MAYBE)
 
-    def _expect_other_sizes(self, ctx: Context, query: TensorType, inputs: _Inputs[TensorType], total: Dim) -> None:
+    def _expect_other_sizes(self, ctx: Context, query: TensorType, inputs: NamedInputs[TensorType], total: Dim) -> None:
         """Expect the lengths, positions, sinks and score bias to fit the query and the total length."""
         batch, steps, _ = query.dims
         last_indices = require_input(inputs.last_indices, "the last places")
@@ -239,7 +244,7 @@ class GroupQueryAttention(ContribOp):
 
     # The parts of the kernel. Queries, keys and values are float32 arrays of the shape [batch, heads, steps, size].
 
-    def _split_heads(self, query: Array, inputs: _Inputs[Array]) -> list[Array]:
+    def _split_heads(self, query: Array, inputs: NamedInputs[Array]) -> list[Array]:
         """Return the queries and the new keys and values, whether they come in one input or in three."""
         heads, kv_heads = self.num_heads, self.kv_num_heads
         parts = [x for x in (query, inputs.key, inputs.value) if x is not None]
@@ -247,7 +252,7 @@ class GroupQueryAttention(ContribOp):
         all_heads = packed.reshape(*query.shape[:2], heads + 2 * kv_heads, -1).swapaxes(1, 2)
         return np.split(all_heads, [heads, heads + kv_heads], 1)
 
-    def _normalize_heads(self, queries: Array, keys: Array, inputs: _Inputs[Array]) -> tuple[Array, Array]:
+    def _normalize_heads(self, queries: Array, keys: Array, inputs: NamedInputs[Array]) -> tuple[Array, Array]:
         """Apply RMS normalisation to each head, if the node has weights for it."""
         if inputs.query_norm is None or inputs.key_norm is None:
             return queries, keys
@@ -262,7 +267,7 @@ class GroupQueryAttention(ContribOp):
         )
 
     def _rotate_heads(
-        self, queries: Array, keys: Array, inputs: _Inputs[Array], token_indices: Array, is_first_prompt: bool
+        self, queries: Array, keys: Array, inputs: NamedInputs[Array], token_indices: Array, is_first_prompt: bool
     ) -> tuple[Array, Array]:
         """Apply the rotary embedding, if the node has one."""
         if not self.do_rotary or inputs.cos is None or inputs.sin is None:

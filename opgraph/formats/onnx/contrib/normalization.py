@@ -4,6 +4,9 @@
 a residual connection that is added before normalising.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from opgraph import ops
@@ -23,6 +26,7 @@ from opgraph.formats.onnx.contrib.common import (
     require_input,
 )
 from opgraph.graph import Context, Value
+from opgraph.graph.axes import AxisLinks, identity_links
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import is_same_size, require_min_rank
 from opgraph.types import ElementType, TensorType
@@ -101,6 +105,12 @@ class _SkipNormalization(ContribOp):
         if not any(self.present_outputs[1:3]):
             return [y, y, y, total]  # The node has no statistics outputs, so any value can fill their places.
         return [y, *_build_statistics(total, -1, self.epsilon, subtracts_mean), total]
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
+        x, skip = inputs[:2]
+        if skip.dims != x.dims:
+            return None
+        return [*identity_links(0, range(x.rank - 1)), *identity_links(1, range(x.rank - 1))]
 
 
 class SkipLayerNormalization(_SkipNormalization):

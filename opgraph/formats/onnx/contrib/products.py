@@ -4,6 +4,9 @@ An 8-bit tensor `q` stands for the real numbers `(q - zero_point) * scale`. Prod
 in `packed_weights`.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from opgraph import ops
 from opgraph.dims import equal
 from opgraph.formats.onnx.contrib.activations import activation_parameter_names, apply_fused_activation
@@ -19,13 +22,15 @@ from opgraph.formats.onnx.contrib.common import (
     expect_rank,
     expect_scalars,
     expect_shape,
+    pad_inputs,
     require_input,
 )
 from opgraph.formats.onnx.contrib.quantized import quantize
 from opgraph.graph import Context, Value
+from opgraph.graph.axes import AxisLinks, Link, reduction
 from opgraph.graph.inference.session import Strength
 from opgraph.ops.common.checks import is_same_size
-from opgraph.ops.numerical.products import matmul_dims
+from opgraph.ops.numerical.products import matmul_dims, matmul_links
 from opgraph.types import ElementType, TensorType
 
 
@@ -51,6 +56,18 @@ class FusedMatMul(ContribOp):
         a = a.transpose(_operand_order(len(a.shape), self.trans_batch_a, self.trans_a))
         b = b.transpose(_operand_order(len(b.shape), self.trans_batch_b, self.trans_b))
         return a @ b * self.alpha
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
+        a, b = inputs[:2]
+        if min(a.rank, b.rank) < 2:
+            return None
+        a_order = _operand_order(a.rank, self.trans_batch_a, self.trans_a)
+        b_order = _operand_order(b.rank, self.trans_batch_b, self.trans_b)
+        orders = a_order, b_order
+        operands = [x.like([x.dims[axis] for axis in order]) for x, order in zip((a, b), orders)]
+        links = matmul_links(operands[0], operands[1], outputs[0].rank)
+        inner = reduction([(0, a_order[-1]), (1, b_order[-2])], neutral=0)
+        return [*(link._replace(axis=orders[link.input][link.axis]) for link in links), inner]
 
 
 class TransposeMatMul(FusedMatMul):
@@ -174,6 +191,11 @@ class QGemm(_Gemm):
         sums = add_optional(ops.MatMulInteger()(a, b, a_zero, b_zero), bias)
         y = sums.astype("float32") * (a_scale * b_scale * self.alpha)
         return y if y_zero is None else quantize(y, y_scale, y_zero, a.dtype)
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        (bias,) = pad_inputs(inputs[6:], 1)
+        rows = [Link(0, int(self.trans_a), 0)]
+        return rows if bias is None or bias.rank < 2 else [*rows, Link(6, 0, 0, broadcasts=True)]
 
 
 class MatMulIntegerToFloat(ContribOp):

@@ -234,6 +234,10 @@ class QLinearConcat(_QLinearOp):
         parts = [dequantize(*pad_inputs(triples[start:], 3)) for start in range(0, len(triples), 3)]
         return ops.QuantizeLinear()(concat(*parts), y_scale, y_zero)
 
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        parts = range(2, len(inputs), 3)
+        return [link for index in parts for link in identity_links_except(inputs[index], self.axis, input=index)]
+
 
 class QLinearReduceMean(_QLinearOp):
     """The mean of an 8-bit tensor over some axes."""
@@ -281,6 +285,10 @@ class QLinearAveragePool(_QLinearPool):
     """AveragePool of an 8-bit image."""
 
     pool_class = ops.AvgPool
+
+    def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
+        channel_axis = inputs[0].rank - 1 if self.is_channels_last else 1
+        return [Link(0, 0, 0), Link(0, channel_axis, channel_axis)]
 
 
 class QLinearGlobalAveragePool(_QLinearPool):
