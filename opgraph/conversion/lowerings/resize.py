@@ -171,7 +171,7 @@ def resize_by_gathering(
     requested_dims = None  # What inference knows of the entries of `sizes`, if those are the output's sizes.
     if sizes is not None and op.keep_aspect_ratio_policy == "stretch":
         requested_dims = sizes.tensor_type.elements
-    is_sampled = _is_sampled(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
+    is_sampled = sampled_axes(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
 
     result, outside_masks = upcast_floats(x), []
     for index, axis in enumerate(axes):
@@ -225,7 +225,7 @@ def _scales_and_new_sizes(op: ops.Resize, x: Value, scales: Value | None, sizes:
     return scales, ops.Floor()(old_sizes * common_scale + 0.5).astype("int64")
 
 
-def _is_sampled(op: ops.Resize, old_sizes: Value, scales: Value, new_sizes: Value) -> Value:
+def sampled_axes(op: ops.Resize, old_sizes: Value, scales: Value, new_sizes: Value) -> Value:
     """Return a boolean for each resized axis, which is true if the axis is sampled and false if it is copied.
 
     As in ONNX Runtime, an axis is copied if its scale is 1, or if no size changes at all. When interpolating with
@@ -238,7 +238,12 @@ def _is_sampled(op: ops.Resize, old_sizes: Value, scales: Value, new_sizes: Valu
 
 
 def source_positions(
-    op: ops.Resize, size: Value, new_size: Value, scale: Value, crop: tuple[Value, Value] | None = None
+    op: ops.Resize,
+    size: Value,
+    new_size: Value,
+    scale: Value,
+    crop: tuple[Value, Value] | None = None,
+    outputs: Value | None = None,
 ) -> Value:
     """Return the fractional position in the input of each output along one axis, as a float32 vector.
 
@@ -248,8 +253,9 @@ def source_positions(
         new_size: The output's size along the axis.
         scale: The axis's scale.
         crop: For "tf_crop_and_resize", the start and the end of the region, as fractions of the axis.
+        outputs: The indices of the outputs whose positions are wanted. The default is all of them.
     """
-    index = arange(new_size).astype(_FLOAT32)
+    index = (arange(new_size) if outputs is None else outputs).astype(_FLOAT32)
     old, new = size.astype(_FLOAT32), new_size.astype(_FLOAT32)
     divide = _division_for(op)
     match op.coordinate_transformation_mode:
@@ -277,12 +283,14 @@ def source_positions(
 def sample_along_axis(op: ops.Resize, x: Value, axis: int, positions: Value, scale: Value) -> Value:
     """Return the values of `x` at a vector of fractional positions along one axis, in the op's `mode`."""
     if op.mode != "nearest":
-        return _interpolate(op, x, axis, positions, scale)
-    indices = _round_to_nearest(op, positions, scale).astype("int64")
+        radius = ops.Ceil()(filter_radius(op) / _filter_scale(op, scale)).astype("int64")
+        offsets = ops.Range()(1 - radius, radius + 1, 1).astype(_FLOAT32)
+        return interpolate(op, x, axis, size_of(x, axis), positions, scale, offsets)
+    indices = round_to_nearest(op, positions, scale).astype("int64")
     return ops.Gather(axis=axis)(x, clamp_to_axis(indices, size_of(x, axis)))
 
 
-def _round_to_nearest(op: ops.Resize, positions: Value, scale: Value) -> Value:
+def round_to_nearest(op: ops.Resize, positions: Value, scale: Value) -> Value:
     """Return the positions rounded to whole numbers by the op's `nearest_mode`."""
     match op.nearest_mode:
         case "round_prefer_floor":
@@ -296,15 +304,27 @@ def _round_to_nearest(op: ops.Resize, positions: Value, scale: Value) -> Value:
     return ops.Floor()(positions)
 
 
-def _interpolate(op: ops.Resize, x: Value, axis: int, positions: Value, scale: Value) -> Value:
-    """Return a linear or cubic interpolation along one axis, as a weighted sum of the taps around each position."""
-    size = size_of(x, axis)
-    # Antialiasing widens the filter by the factor by which the axis shrinks.
-    filter_scale = ops.Min()(scale, 1) if op.antialias else constant(1, _FLOAT32)
-    radius = ops.Ceil()((2 if op.mode == "cubic" else 1) / filter_scale).astype("int64")
-    # The taps and their weights have the shape [outputs, 2 * radius].
-    taps = unsqueeze_to_axis(ops.Floor()(positions), 0, 2) + ops.Range()(1 - radius, radius + 1, 1).astype(_FLOAT32)
-    distance = (taps - unsqueeze_to_axis(positions, 0, 2)) * filter_scale
+def filter_radius(op: ops.Resize) -> int:
+    """Return how many taps an interpolation has on each side of a position, unless antialiasing adds more."""
+    return 2 if op.mode == "cubic" else 1
+
+
+def _filter_scale(op: ops.Resize, scale: Value) -> Value:
+    """Return the factor for the distances to the taps. Antialiasing widens the filter as much as the axis shrinks."""
+    return ops.Min()(scale, 1) if op.antialias else constant(1, _FLOAT32)
+
+
+def interpolate(
+    op: ops.Resize, x: Value, axis: int, size: Value, positions: Value, scale: Value, offsets: Value
+) -> Value:
+    """Return a linear or cubic interpolation along one axis, as a weighted sum of the taps around each position.
+
+    Only the first `size` inputs are read. `offsets` is a float32 vector that says where the taps lie, relative to the
+    input at or before a position. It must cover the filter, and any further taps get the weight 0.
+    """
+    # The taps and their weights have the shape [outputs, offsets].
+    taps = unsqueeze_to_axis(ops.Floor()(positions), 0, 2) + offsets
+    distance = (taps - unsqueeze_to_axis(positions, 0, 2)) * _filter_scale(op, scale)
     weights = cubic_weights(distance, op.cubic_coeff_a) if op.mode == "cubic" else ops.Relu()(1 - abs(distance))
     if op.exclude_outside:
         weights = ops.Where()(is_inside_axis(taps, size), weights, 0)

@@ -210,13 +210,13 @@ class ConvTranspose(Convolution):
         if window is None:
             output_sizes = unknown_dims(ctx, len(sizes), _SYMBOLIC_KERNEL)
         else:
-            output_sizes, _ = self._output_sizes_and_pads(window, sizes)
+            output_sizes, _ = self.output_sizes_and_pads(window, sizes)
             self._expect_invertible(ctx, window, sizes, output_sizes)
         for size, output in zip(sizes, output_sizes):
             ctx.require(at_least(size, 1) & at_least(output, 1), f"size {size} gives an output size of {output}")
         return x.like([batch, filters, *output_sizes], ctx.same_dtype(x, w, bias))
 
-    def _output_sizes_and_pads(self, window: Window, sizes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def output_sizes_and_pads(self, window: Window, sizes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """Return the output's spatial sizes, and the pad that is cut from the beginning of each axis.
 
         The input's `sizes` may be ints or dims. A pad is negative if `output_shape` asks for more than the full output.
@@ -257,7 +257,7 @@ class ConvTranspose(Convolution):
 
     def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         window = self.window_for(w.shape[2:])
-        output_sizes, pads_begin = self._output_sizes_and_pads(window, x.shape[2:])
+        output_sizes, pads_begin = self.output_sizes_and_pads(window, x.shape[2:])
         pads = [max(pad, 0) for pad in pads_begin]
         # The window slides over the output, and has one position for each element of the input.
         # `_overlap_add` does not read the pad at the end.
@@ -280,8 +280,8 @@ class ConvTranspose(Convolution):
         if not kernel or not (self.output_shape or self.window_for(kernel).is_same):
             return None
         unpadded = self.evolve(auto_pad="explicit", pads_begin=(), pads_end=(), output_shape=())
-        output_sizes, signed_pads_begin = self._output_sizes_and_pads(self.window_for(kernel), x.shape.dims[2:])
-        full_sizes, _ = unpadded._output_sizes_and_pads(unpadded.window_for(kernel), x.shape.dims[2:])
+        output_sizes, signed_pads_begin = self.output_sizes_and_pads(self.window_for(kernel), x.shape.dims[2:])
+        full_sizes, _ = unpadded.output_sizes_and_pads(unpadded.window_for(kernel), x.shape.dims[2:])
         total_pads = [full - output for full, output in zip(full_sizes, output_sizes)]
         if not all(pad.is_static for pad in (*signed_pads_begin, *total_pads)):
             return None
@@ -316,7 +316,7 @@ class ConvTranspose(Convolution):
         if not kernel or not all(kernel):
             return described
         window = self.window_for(kernel)
-        _, pads_begin = self._output_sizes_and_pads(window, x.dims[2:])
+        _, pads_begin = self.output_sizes_and_pads(window, x.dims[2:])
         spatial_axes = zip(window.strides, window.extents, window.dilations, (as_dim(pad).value for pad in pads_begin))
         for axis, (stride, extent, dilation, pad) in enumerate(spatial_axes, start=2):
             if pad is not None:  # With `output_shape`, the pad may depend on a symbolic size.

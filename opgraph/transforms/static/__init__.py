@@ -8,6 +8,7 @@ element, a mask first replaces the padding by a number that has no effect. XLA's
 - `sizes` knows how great each formula can be, and builds the nodes that compute it.
 - `padded` says where the real elements of a tensor lie, and what its padding is known to hold.
 - `builder` makes masks and moves positions along an axis. `reshaping` does the same for a reshape.
+- `sliding` lays the window of a convolution or a pooling over a padded tensor.
 - `converter` visits the nodes. Most need only `by_factors`, which reads the op's description of its axes. The ops
   that compute with sizes or positions have `rules`.
 """

@@ -2,10 +2,34 @@
 
 import importlib
 
-from opgraph.transforms.static.rules import creation, indexing, padding, rearranging, recurrent, reductions, slicing
+from opgraph.transforms.static.rules import (
+    convolution,
+    creation,
+    indexing,
+    padding,
+    pooling,
+    rearranging,
+    recurrent,
+    reductions,
+    resizing,
+    slicing,
+)
 from opgraph.transforms.static.rules.tables import REWRITES, RULES
 
-__all__ = ["REWRITES", "RULES", "creation", "indexing", "padding", "rearranging", "recurrent", "reductions", "slicing"]
+__all__ = [
+    "REWRITES",
+    "RULES",
+    "convolution",
+    "creation",
+    "indexing",
+    "padding",
+    "pooling",
+    "rearranging",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "slicing",
+]
 
 
 def load_contrib_rules() -> None:

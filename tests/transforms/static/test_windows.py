@@ -1,0 +1,76 @@
+"""Convolutions and poolings see the real border at every size."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph.errors import AdaptationError
+from tests.support import op_counts, parse
+from tests.transforms.static.support import check_static, count_masks
+
+IMAGE_SIZES = {"N": (1, 2), "H": (1, 6), "W": (1, 7)}
+
+
+def pooling(op, attributes):
+    return f"(float[N, 2, H, W] x) => (float[?, ?, ?, ?] y) {{ y = {op} <kernel_shape = [3, 2], {attributes}> (x) }}"
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("AveragePool", "pads = [1, 1, 1, 0]"),
+        ("AveragePool", "pads = [1, 0, 1, 1], strides = [2, 3], ceil_mode = 1, count_include_pad = 1"),
+        ("AveragePool", "pads = [2, 1, 1, 1], dilations = [2, 2]"),
+        ("AveragePool", 'auto_pad = "SAME_LOWER", strides = [2, 2]'),
+        ("AveragePool", "strides = [3, 2]"),
+        ("MaxPool", 'auto_pad = "SAME_UPPER", strides = [2, 1]'),
+        ("MaxPool", "pads = [2, 1, 2, 1], dilations = [2, 2], strides = [2, 1], ceil_mode = 1"),
+        ("LpPool", 'auto_pad = "SAME_UPPER", strides = [2, 2]'),
+    ],
+)
+def test_poolings(op, attributes):
+    check_static(pooling(op, attributes), IMAGE_SIZES, opset=19)
+
+
+def test_windows_within_the_real_input_cost_nothing():
+    static = check_static(pooling("AveragePool", "strides = [2, 2]"), {"N": 1, "H": (3, 6), "W": (2, 7)})
+    assert op_counts(static.graph) == {"AveragePool": 1}
+
+
+def test_same_padding_on_which_runtimes_disagree_is_refused():
+    graph = og.load(parse(pooling("AveragePool", 'auto_pad = "SAME_UPPER", strides = [1, 4]'), 18))
+    with pytest.raises(AdaptationError, match="runtimes disagree on SAME padding"):
+        og.make_static(graph, IMAGE_SIZES)
+
+
+@pytest.mark.parametrize("attributes", ["pads = [1, 1, 1, 1], storage_order = 1", 'auto_pad = "SAME_LOWER"'])
+def test_the_indices_of_maxima_count_through_the_real_tensor(attributes):
+    text = f"""(float[N, 2, H, W] x) => (float[?, ?, ?, ?] y, int64[?, ?, ?, ?] indices) {{
+        y, indices = MaxPool <kernel_shape = [3, 2], strides = [2, 2], {attributes}> (x) }}"""
+    check_static(text, IMAGE_SIZES)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "least", "masks"),
+    [
+        ("Conv", 'auto_pad = "SAME_UPPER"', 1, 1),
+        ("Conv", 'auto_pad = "SAME_LOWER"', 1, 1),
+        ("ConvTranspose", "pads = [1, 0, 1, 1], output_padding = [1, 0]", 1, 1),
+        ("ConvTranspose", 'auto_pad = "SAME_UPPER"', 1, 0),
+        ("ConvTranspose", "output_shape = [8, 7]", 3, 1),
+    ],
+)
+def test_convolutions(op, attributes, least, masks):
+    text = f"""(float[N, 2, H, W] x, float[2, 2, 3, 4] w, float[2] b) => (float[?, ?, ?, ?] y) {{
+        y = {op} <strides = [2, 3], {attributes}> (x, w, b) }}"""
+    assert count_masks(check_static(text, {"N": (1, 2), "H": (least, 6), "W": (least, 7)})) == masks
+
+
+def test_padding_is_masked_with_a_computed_zero_point():
+    text = """(uint8[1, 1, T] x, uint8 zero) => (int32[1, 1, ?] y) <uint8[1, 1, 3] w = {1, 2, 3}> {
+        y = ConvInteger <pads = [1, 1]> (x, w, zero) }"""
+
+    def make_feeds(_model, sizes, rng):
+        return {"x": rng.integers(0, 200, (1, 1, sizes["T"]), np.uint8), "zero": np.array(77, np.uint8)}
+
+    check_static(text, {"T": (1, 5)}, make_feeds=make_feeds)
