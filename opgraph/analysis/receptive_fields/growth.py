@@ -295,7 +295,7 @@ def _reads_of_input(
     if passage.kind is not FactorKind.POINTWISE or passage.end is None:
         return None
     if passage.start == reads.part:
-        return reads._replace(part=passage.end)
+        return reads if passage.end == reads.part else reads._replace(part=passage.end)
     # A reshape has spread the part over several axes. Follow the outermost, which moves more slowly.
     block = reads.part.size // passage.start.size
     return reads.through_window(Reach(stride=1, first=0, last=0, divisor=block), passage.end)

@@ -42,7 +42,7 @@ class FieldFinder:
     def __init__(self, flow: AxisFlow) -> None:
         self._flow = flow
         # One walk serves all the inputs of the model, which are then described one by one.
-        self._walk = functools.lru_cache(_CACHED_WALKS)(self._walk_from)
+        self._cached_walk = functools.lru_cache(_CACHED_WALKS)(self._walk_from)
         self._seams = functools.lru_cache(_CACHED_WALKS)(self._find_seams)
         self._mapped_inputs = functools.cache(self._find_mapped_inputs)
 
@@ -209,7 +209,11 @@ class FieldFinder:
             return _measure(name, whole, positions, size_ratio)
         return self._irregular(name, self._flow.steps[last_fork])
 
-    def _walk_from(self, run: _Run, map_axis: tuple[StaticShape, int] | None = None) -> tuple[AxisWalk, Array]:
+    def _walk(self, run: _Run, map_axis: tuple[StaticShape, int] | None = None) -> tuple[AxisWalk, Array]:
+        """Return what `_walk_from` does. The cache is given both arguments, as it tells an omitted one from None."""
+        return self._cached_walk(run, map_axis)
+
+    def _walk_from(self, run: _Run, map_axis: tuple[StaticShape, int] | None) -> tuple[AxisWalk, Array]:
         """Follow a run, or one axis of the map that it is. Return the walk, and the positions that it has followed."""
 
         def follow(positions: Array, unread: Iterable[tuple[int, int]]) -> AxisWalk:

@@ -305,7 +305,7 @@ class Batcher(Transformer[MaybeBatched]):
 
     def _axis_length(self, node: Node, axis: ParallelAxis) -> Dim:
         """Return the length of a parallel axis in one sample of the node's output."""
-        return self._sample_dims(node.outputs[0])[axis.output_axes[0]]
+        return self._translate_dim(node.outputs[0].shape.dims[axis.output_axes[0]])
 
     def _placements(self, node: Node, operands: _Operands) -> Iterator[_Placement]:
         """Yield the ways to carry the batch through a node in a parallel axis that all its batched inputs have."""
@@ -335,8 +335,10 @@ class Batcher(Transformer[MaybeBatched]):
     def _input_cost(self, node: Node, index: int, x: MaybeBatched | None, axis: ParallelAxis, outer: Dim) -> int | None:
         """Return the cost of bringing one input into a parallel axis, or None if it may or may not broadcast there."""
         link, output_length = axis.input_links[index], self._axis_length(node, axis)
-        dims = x.sample_dims if isinstance(x, Batched) else self._sample_dims(node.inputs[index])
-        length = dims[link.axis]
+        if isinstance(x, Batched):
+            length = x.sample_dims[link.axis]
+        else:
+            length = self._translate_dim(node.inputs[index].shape.dims[link.axis])
         if link.broadcasts and length != output_length and length != 1:
             return None
         if not isinstance(x, Batched):
