@@ -45,6 +45,7 @@ _COMMANDS = {
     "cut": _Command("cut", "Write the part of a model between some tensors."),
     "batch": _Command("adapt", "Give the model a batch axis."),
     "pad": _Command("adapt", "Add padding so that the model takes any input size."),
+    "static": _Command("adapt", "Fix every shape, and stay exact for all smaller inputs."),
     "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
     "run": _Command("run", "Run the model, whole or in tiles."),
     "draw": _Command("draw", "Draw the graph."),

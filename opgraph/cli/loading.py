@@ -121,6 +121,16 @@ class LoadOptions:
         numbers = {name: int(dim) for name, dim in input_sizes.items() if dim.is_static}
         return LoadedModel(graph, numbers | _read_data_sizes(graph, assignments, path))
 
+    def load_without_sizes(self, path: Path) -> tuple[Graph, dict[str, str]]:
+        """Load a model with its symbols kept, and return it with the text of each size that `--set` gives.
+
+        Only the conditions from `--set` are put into the model.
+        """
+        graph = self._load_without_sets(path, name_dims=True)
+        sizes, conditions = self._split_sets(graph)
+        _assume(graph, {}, conditions, keep_symbols=True)
+        return graph, sizes
+
     def load_pair(self, first_path: Path, second_path: Path) -> tuple[Graph, Graph]:
         """Load two models to compare.
 
@@ -196,7 +206,21 @@ class LoadOptions:
 
     def _parse_sets(self, graph: Graph) -> tuple[dict[str, Dim], list[Condition]]:
         """Return the dim that `--set` gives each symbol (a number, bounds or a formula), and the conditions."""
-        assignments, conditions = {}, []
+        sizes, conditions = self._split_sets(graph)
+        symbols = set(graph.symbols) if sizes else set()
+        assignments = {}
+        for name, size in sizes.items():
+            # The size is parsed as a shape of one dim, in which -1 would pass for "unknown".
+            dims = PartialShape(size)
+            if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= symbols:
+                expected = "a size, bounds such as 1..8, or a formula of other symbols"
+                raise UsageError(f"--set {name}={size}: expected {expected}")
+            assignments[name] = dims[0]
+        return assignments, conditions
+
+    def _split_sets(self, graph: Graph) -> tuple[dict[str, str], list[Condition]]:
+        """Return the text that `--set` gives each symbol, and the conditions."""
+        sizes, conditions = {}, []
         symbols = set(graph.symbols) if self.sets else set()
         for text in (text for option in self.sets or () for text in _split_set(option, symbols)):
             if _is_condition(text, symbols):
@@ -208,12 +232,8 @@ class LoadOptions:
             name, separator, size = (part.strip() for part in text.rpartition("="))
             if not separator or not size:
                 raise UsageError(f"--set {text}: expected SYMBOL=VALUE, such as H=224, or a condition such as H>=32")
-            # The size is parsed as a shape of one dim, in which -1 would pass for "unknown".
-            dims = PartialShape(size)
-            if dims.rank != 1 or size.startswith("-") or not dims[0].symbols <= symbols:
-                raise UsageError(f"--set {text}: expected a size, bounds such as 1..8, or a formula of other symbols")
-            assignments[name] = dims[0]
-        return assignments, conditions
+            sizes[name] = size
+        return sizes, conditions
 
 
 def declared_shapes(graph: Graph) -> dict[str, tuple[Dim, ...]]:

@@ -22,6 +22,7 @@ an output was always NaN or never varied, or if the models differ in a part that
 - `seeding`: makes random ops agree.
 - `dependence`: which tensors depend on the inputs' elements.
 - `batches`: compares a batched model with single runs of its original.
+- `padded`: compares a static model on padded inputs with its original.
 - `results`: `Comparison` and `Trial`, which the caller gets back.
 """
 

@@ -4,9 +4,10 @@ A pass keeps a model's interface. These transforms work on the interface itself,
 
 - `batch`: `make_batched` gives a model a batch axis.
 - `pad`: `accept_any_size` pads the inputs and crops the outputs inside the model.
+- `static`: `make_static` gives every tensor a fixed shape, and masks the padding of smaller inputs.
 - `tile`: `tiling` plans how to run a large input in overlapping tiles, without changing the model.
 
-All three rest on `Op.axis_links`, by which an op says how the axes of its outputs depend on those of its inputs. Where
+All four rest on `Op.axis_links`, by which an op says how the axes of its outputs depend on those of its inputs. Where
 a transform cannot show that its result is right, it raises an `AdaptationError` and leaves the graph as it was.
 `common` holds the few helpers that they share.
 """

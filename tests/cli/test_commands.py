@@ -26,6 +26,7 @@ COMMANDS = [
     "cut",
     "batch",
     "pad",
+    "static",
     "diff",
     "run",
     "draw",

@@ -131,6 +131,7 @@ RIGHT = {
     "arg": lambda s: s.x,
     "region.where": lambda s: {2: range(1)},
     "Tiling.run.model": lambda s: lambda feeds: [feeds["x"]],
+    "StaticShapes.run.model": lambda s: lambda feeds: [feeds["x"]],
     "feeds": lambda s: {"x": ARRAY},
     "layer": lambda s: builders.ReLULayer("relu"),
     **dict.fromkeys(["opaque.inputs", "reduction.inputs", "scan.inputs", "scan.outputs"], lambda s: [(0, 1)]),
@@ -145,6 +146,7 @@ INSTANCES = {
     "Node": lambda s: s.node,
     "Op": lambda s: ops.Softmax(),
     "PartialShape": lambda s: s.x.shape,
+    "StaticShapes": lambda s: og.make_static(s.graph, {"H": (1, 4)}),
     "TensorType": lambda s: s.x.type,
     "Tiling": lambda s: og.tiling(s.graph, {"H": 4}, {"H": 2}),
     "Value": lambda s: s.value,
@@ -154,7 +156,7 @@ INSTANCES = {
 CALLED_BY_OPGRAPH = re.compile(
     r"(Condition|Dim|Value|Context|Match|Attribute|OpSpec|Function|TypeInfo|AxisField|BodyCost|BranchRules|Constraint"
     r"|Explanation|NodeCost|SizeRule|Step|Summary|Comparison|Difference|Trial|PassReport|PassRun|Padding|Tile|Tiling)"
-    r"|FieldPart"
+    r"|StaticShapes|FieldPart"
     r"|Factor|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
     r"|(Context|Match|Attribute|AttributeVisitor|Pass)\.\w+|main|Node\.attach_location"
     r"|Window\.(?!draw|output_sizes)\w+"

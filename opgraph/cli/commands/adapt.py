@@ -1,4 +1,4 @@
-"""`opgraph batch` and `opgraph pad`, which rewrite a model so that it accepts more input sizes.
+"""`opgraph batch`, `pad` and `static`, which change the input sizes that a model takes.
 
 The work is done by `opgraph.transforms`. The commands parse the options, check the result, save it and report on it.
 """
@@ -6,6 +6,7 @@ The work is done by `opgraph.transforms`. The commands parse the options, check 
 import re
 from typing import Annotated
 
+import attrs
 import typer
 
 from opgraph.cli.checks import (
@@ -25,6 +26,7 @@ from opgraph.cli.renaming import read_renames
 from opgraph.cli.shape_text import print_interface
 from opgraph.comparison import Trial
 from opgraph.comparison.batches import compare_with_single_runs
+from opgraph.comparison.padded import compare_with_padded_runs, sizes_to_try
 from opgraph.dims import Dim, at_least
 from opgraph.errors import UsageError
 from opgraph.formats.api import check_save_options
@@ -32,8 +34,10 @@ from opgraph.formats.files import naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.assumed import assumed_facts
 from opgraph.passes.randomness import is_random
-from opgraph.transforms import accept_any_size, make_batched
+from opgraph.transforms import accept_any_size, make_batched, make_static
 from opgraph.transforms.batch.interface import find_batch_axes
+from opgraph.transforms.static.report import record_in_metadata, with_new_names
+from opgraph.wording import pluralize
 
 
 def batch(
@@ -120,6 +124,8 @@ def pad(
 ) -> None:
     """Let the model take any size, by padding its inputs and cropping its outputs inside it.
 
+    For fixed shapes, use `opgraph static`.
+
     Example: opgraph pad unet.onnx any_size.onnx
     """
     check_save_options(target, opset)
@@ -146,3 +152,75 @@ def pad(
         )
     else:
         print_lines(*str(report).splitlines())
+
+
+def static(
+    source: Source,
+    target: Target,
+    loading: LoadOptions,
+    caches: Annotated[
+        list[str] | None,
+        typer.Option("--cache", metavar="INPUT=OUTPUT", help="Give an output its input's shape: 'past.*=present.*'."),
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Compare it with the original at several sizes.")] = False,
+    runtime: Runtime = "opgraph",
+    tolerance: Tolerance = None,
+    renames: Renames = None,
+    opset: Opset = None,
+    as_json: Json = False,
+) -> None:
+    """Give every tensor a fixed shape, so that the model stays exact for all smaller inputs, padded at the end.
+
+    Give each symbol a number or bounds with --set. One that has bounds becomes an input, which tells its real size.
+
+    Example: opgraph static model.onnx static.onnx --set N=1 --set seq=1..512 --check
+    """
+    if not check and (tolerance is not None or runtime != "opgraph"):
+        raise UsageError("--runtime and --tolerance are for --check")
+    check_save_options(target, opset)
+    original, sizes = loading.load_without_sizes(source)
+    cache = _parse_caches(caches or [], original)
+    new_names = read_renames(original, renames)
+
+    trials: tuple[Trial, ...] = ()  # The runs that --check has compared.
+    with naming_file_in_errors(source):
+        graph = original.clone()
+        report = make_static(graph, sizes, cache=cache)
+        if check:
+            tried = sizes_to_try(report.valid_sizes, report.bounds)
+            comparison = compare_with_padded_runs(
+                original, graph, report.run, tried, report.replaced, runtime, tolerance
+            )
+            require_same(comparison, "with padding", remedy="leave out --check to write it unchecked")
+            trials = comparison.trials
+    for name in new_names.keys() & report.bounds.keys():
+        raise UsageError(f"--rename {name}={new_names[name]}: the input for the size {name} has taken that name")
+    report = with_new_names(report, new_names)
+    record_in_metadata(graph, report)
+    save_model(graph, target, opset, new_names)
+
+    checked = distinct_sizes(trials)
+    if as_json:
+        replaced = {name: str(size) for name, size in report.replaced.items()}
+        details = {"replaced": replaced, "overhead": attrs.asdict(report.overhead), "checked": checked}
+        print_json({**interface_json(graph), **report.as_dict(), **details})
+        return
+    print_lines(*str(report).splitlines())
+    if trials:
+        where = f"{pluralize(len(checked), 'size')}, with NaN and with other numbers in the padding"
+        print_lines(f"It gives the same as the original at {where}.")
+
+
+def _parse_caches(texts: list[str], graph: Graph) -> dict[str, str]:
+    """Return the output's name or pattern for each input's, as the options `--cache INPUT=OUTPUT` give them."""
+    caches: dict[str, str] = {}
+    for text in texts:
+        # An input's name may contain `=`, so the longest name that fits is taken.
+        names = [value.name for value in graph.inputs if text.startswith(f"{value.name}=")]
+        name = max(names, key=len, default=text.partition("=")[0])
+        name, output = name.strip(), text[len(name) + 1 :].strip()
+        if not name or not output:
+            raise UsageError(f"--cache {text}: expected INPUT=OUTPUT, such as 'past.*=present.*'")
+        if caches.setdefault(name, output) != output:
+            raise UsageError(f"--cache {text}: {name!r} goes with the output {caches[name]!r} already")
+    return caches

@@ -73,7 +73,9 @@ class Padding:
     """The limits up to which the padded sizes are known to be right, other than those on the sides of an image."""
 
     def __str__(self) -> str:
-        lines = [f"{name} is padded to {size}" for name, size in self.padded.items()] or ["no size needs padding"]
+        lines = [f"{name} is padded to {size}" for name, size in self.padded.items()]
+        if not lines:
+            lines = ["no size needs padding; for fixed shapes, use `opgraph static` or `og.make_static`"]
         for name, axes in self.cropped.items():
             lines.append(f"{name} is cropped on {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}")
         lines += [f"{name} is not fully cropped, so it may include results for the padding" for name in self.left]

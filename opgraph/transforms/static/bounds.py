@@ -184,7 +184,8 @@ def _replace_symbols(graph: Graph, sizes: Mapping[str, Dim]) -> None:
     """Put numbers and formulas in the place of symbols. The bounds that those were declared with still hold."""
     declared = input_symbols(graph)
     set_assumed(graph, [*graph.assumed, *(_within_bounds(declared[name]) for name in sizes)])
-    graph.assume(sizes)
+    own = {name: from_atom(variable) for name, variable in declared.items()}  # These carry their bounds.
+    graph.assume({name: size.substitute(own) for name, size in sizes.items()})
 
 
 def _within_bounds(declared: Symbol) -> Condition:

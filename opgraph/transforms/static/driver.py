@@ -11,7 +11,7 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.conditions import TRUE, all_of
 from opgraph.dims.expr import as_dim
 from opgraph.dims.keys import SymbolLike
-from opgraph.errors import AdaptationError, UsageError
+from opgraph.errors import AdaptationError, FormatError, LimitError, UsageError
 from opgraph.graph import Graph, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
@@ -85,7 +85,7 @@ def make_static(
     except AdaptationError as error:
         raise with_cut_advice(error, graph) from None
     replace_contents(graph, result)
-    graph.functions = {}
+    graph.functions, graph.saves_shapes = {}, True  # Other tools have no shape rules for a runtime's own ops.
     record_in_metadata(graph, report)
     return report
 
@@ -127,6 +127,7 @@ def _build_static_model(
     result = assemble_model(source, new_inputs, [outputs[value.name].value for value in source.outputs], assumed=())
     correct_misread_sizes(result)
     _check_static(result)
+    _check_onnx_agrees(result)
 
     valid = _limited_by_caches(model, [outputs[name] for name in caches.values()])
     greatest = model.valid.nearest(model.greatest) or model.greatest
@@ -210,3 +211,21 @@ def _check_static(graph: Graph) -> None:
         for value in node.outputs:
             if not isinstance(value.local_type, TensorType) or value.local_type.static_shape is None:
                 raise refusal(node, f"its output would have no fixed shape, but be {value.local_type}")
+
+
+def _check_onnx_agrees(graph: Graph) -> None:
+    """Raise an `AdaptationError` if `onnx`'s inference contradicts a shape, for a runtime would not load the model."""
+    # Importing `onnx` takes long, and the other transforms do without it.
+    from opgraph.formats.onnx.checking.api import problems_when_saved
+    from opgraph.formats.onnx.checking.problems import ProblemKind
+
+    graph.saves_shapes = True
+    try:
+        problems = problems_when_saved(graph)
+    except (FormatError, LimitError):  # A model that ONNX cannot express at its opset may still be saved otherwise.
+        return
+    for problem in problems:
+        if problem.is_fault and problem.kind in (ProblemKind.DECLARED_SHAPE, ProblemKind.INVALID_INPUTS):
+            error = AdaptationError(f"ONNX Runtime would not load the static model: {problem}")
+            error.node = next((node for node in graph.nodes if str(node) == problem.node), None)
+            raise error
