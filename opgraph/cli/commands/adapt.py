@@ -21,7 +21,7 @@ from opgraph.cli.checks import (
 )
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Renames, Runtime, Source, Target, Tolerance
-from opgraph.cli.output import interface_json, print_json, print_lines
+from opgraph.cli.output import interface_json, print_json, print_lines, wrap_text
 from opgraph.cli.renaming import read_renames
 from opgraph.cli.shape_text import print_interface
 from opgraph.comparison import Trial
@@ -205,7 +205,8 @@ def static(
         details = {"replaced": replaced, "overhead": attrs.asdict(report.overhead), "checked": checked}
         print_json({**interface_json(graph), **report.as_dict(), **details})
         return
-    print_lines(*str(report).splitlines())
+    for line in str(report).splitlines():
+        print_lines(*wrap_text(line, max_lines=4, hanging="    "))
     if trials:
         where = f"{pluralize(len(checked), 'size')}, with NaN and with other numbers in the padding"
         print_lines(f"It gives the same as the original at {where}.")

@@ -323,12 +323,27 @@ def stored_size(size: Dim, bounds: Mapping[str, Bounds]) -> int:
     return max(size.substitute(plain).bounds[1] or 0, 0)
 
 
+def check_original_formulas(original: Graph, model: SizedModel) -> None:
+    """Raise a `UsageError` if the bounds exceed a limit that the formulas of the model without bounds assume.
+
+    Given such bounds, inference finds no formula at all. A refusal would then blame the data rather than the bounds.
+    """
+    valid = ValidSizes(original)
+    upper = {name: high for name, (_, high) in model.bounds.items()}
+    greatest = upper | {name: stored_size(size, model.bounds) for name, size in model.replaced.items()}
+    _check_formulas_hold(valid, {name: greatest[name] for name in valid.symbols if name in greatest})
+
+
+def _check_formulas_hold(valid: ValidSizes, sizes: Mapping[str, int]) -> None:
+    for limit in valid.exceeded(sizes):
+        raise UsageError(f"the sizes are too great: {limit}") from None
+
+
 def _check_magnitudes(model: SizedModel) -> None:
     """Raise a `UsageError` if the formulas do not hold up to the upper bounds, or a tensor would be too large."""
     greatest = model.greatest
     context = f"at {format_sizes(greatest)}" if greatest else "at these sizes"
-    for limit in model.valid.exceeded(greatest):
-        raise UsageError(f"the sizes are too great: {context}, {limit}")
+    _check_formulas_hold(model.valid, greatest)
     for dims in tensor_shapes(model.valid):
         shape = [size.evaluate(greatest) or 0 for size in dims]
         padded_lengths = [length for size, length in zip(dims, shape) if not size.is_static]

@@ -16,10 +16,11 @@ from opgraph.types import ElementType, TensorType
 def with_cut_advice(error: AdaptationError, original: Graph) -> AdaptationError:
     """Return an error that also says where to cut the caller's model, and whose `node` is that model's if possible."""
     node: Node | None = error.node
-    while node is not None and node.graph is not None and node.graph.parent is not None:
-        node = node.graph._parent_node
     if node is None or node.graph is None:
         return error
+    while node.graph.parent is not None:  # Only the outermost graph can be cut.
+        subgraph = node.graph
+        node = next(outer for outer in node.graph.parent.nodes if subgraph in outer.subgraphs)
     tensors = {value.name: value for other in original.nodes for value in other.outputs if other.operands}
 
     def can_cut_at(value: Value) -> bool:

@@ -28,7 +28,7 @@ from opgraph.transforms.common import (
     refusal,
     working_copy,
 )
-from opgraph.transforms.static.bounds import SizedModel, SizeLike, apply_sizes, stored_size
+from opgraph.transforms.static.bounds import SizedModel, SizeLike, apply_sizes, check_original_formulas, stored_size
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.caches import fit_to_input, match_caches
 from opgraph.transforms.static.converter import Converter
@@ -83,6 +83,7 @@ def make_static(
     try:
         result, report = _build_static_model(model, declared, caches)
     except AdaptationError as error:
+        check_original_formulas(graph, model)
         raise with_cut_advice(error, graph) from None
     replace_contents(graph, result)
     graph.functions, graph.saves_shapes = {}, True  # Other tools have no shape rules for a runtime's own ops.

@@ -68,7 +68,7 @@ class StaticShapes:
 
     def __str__(self) -> str:
         lines = [f"new input {name}: int32[1], from {low} to {high}" for name, (low, high) in self.bounds.items()]
-        lines += [f"{name} is taken to be {self.replaced[name]}" for name in self.derived]
+        lines += [f"{symbol(name)} is taken to be {self.replaced[name]}" for name in self.derived]
         lines += _describe_tensors("input", self.input_shapes, self.inputs)
         lines += _describe_tensors("output", self.output_shapes, self.outputs)
         if self.cache:

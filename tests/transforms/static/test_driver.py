@@ -103,7 +103,7 @@ def test_bounds_past_the_limit_of_a_formula():
         again = Cast <to = 7> (rounded)
         y = ConstantOfShape(again)
     }"""
-    with pytest.raises(UsageError, match="too great.*16777216"):
+    with pytest.raises(UsageError, match=r"too great.*16777216"):
         made_static(text, {"T": (1, 2**25)})
 
 
