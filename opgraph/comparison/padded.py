@@ -81,7 +81,8 @@ def sizes_to_try(valid: ValidSizes, bounds: Mapping[str, tuple[int, int]]) -> li
     """Return valid sizes near the lower bounds, near the upper ones, and at a few places in between."""
     found = []
     for target in _size_targets(bounds):
-        nearest = valid.nearest({name: target[name] for name in valid.symbols})
+        wanted = {name: target[name] for name in valid.symbols}
+        nearest = valid.nearest(wanted) if valid.violations(wanted) else wanted
         if nearest is not None and target | nearest not in found:
             found.append(target | nearest)
     return found

@@ -272,8 +272,8 @@ def _read_mask_length(
                 formula = _solve_for(name, comparison)
                 if formula is not None and _is_sum_of_two_lengths(formula):
                     sums.add(formula.substitute(replaced))
-        if len(sums) == 1 and (formula := sums.pop()).symbols <= bounds.keys():
-            return {name: formula}
+        if len(sums) == 1 and (length := sums.pop()).symbols <= bounds.keys():
+            return {name: length}
     return {}
 
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from opgraph.analysis import ValidSizes
-from opgraph.analysis.sizes.valid import accepted_sets
+from opgraph.analysis.sizes.valid import exact_solution
 from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Dim, equal, symbol
 from opgraph.dims.facts import find_example
@@ -59,16 +59,17 @@ class StaticShapes:
     @property
     def limits(self) -> tuple[str, ...]:
         """What the real sizes must meet besides the bounds. The static model does not check that, but `run` does."""
-        sets = accepted_sets(self.valid_sizes)
+        solution = exact_solution(self.valid_sizes)  # Unlike `valid_sizes.rules`, this covers sizes of 0.
+        sets = {variable.name: sizes for variable, sizes in solution.sets.items()}
         unrestricted = {(name,) for name, sizes in sets.items() if sizes.equals(SizeSet(*self.bounds[name]))}
-        limits = [rule.text for rule in self.valid_sizes.rules if rule.symbols not in unrestricted]
+        limits = [rule.text for rule in solution.rules() if rule.symbols not in unrestricted]
         # The model's own declaration may have left a symbol only one of the sizes within its bounds.
         narrowed = {name: size for name, size in self.replaced.items() if name in self.bounds}
         return (*limits, *(f"{name} == {size}" for name, size in narrowed.items()))
 
     def __str__(self) -> str:
         lines = [f"new input {name}: int32[1], from {low} to {high}" for name, (low, high) in self.bounds.items()]
-        lines += [f"{symbol(name)} is taken to be {self.replaced[name]}" for name in self.derived]
+        lines += [f"{name!r} is taken to be {self.replaced[name]}" for name in self.derived]
         lines += _describe_tensors("input", self.input_shapes, self.inputs)
         lines += _describe_tensors("output", self.output_shapes, self.outputs)
         if self.cache:
@@ -127,7 +128,8 @@ class StaticShapes:
         """Return the checked arrays for the original's inputs, and the real size of each bounded symbol."""
         check_by_input(feeds, self.input_shapes, "feeds", "array", "report.run(model, DICT)")
         unbounded = {name: symbol(name) for name in self.bounds}  # The bounds get an error message of their own.
-        checker, arrays, equations = InputChecker(), {}, []
+        checker, arrays = InputChecker(), {}
+        equations: list[tuple[Dim, int]] = []
         for name, dims in self.input_shapes.items():
             real_type = self.inputs[name].like([dim.substitute(unbounded) for dim in dims])
             if name in feeds:

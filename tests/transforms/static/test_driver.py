@@ -172,7 +172,7 @@ def test_defaults_and_outputs_that_are_inputs():
 def test_a_cache_goes_straight_back():
     sizes = {"N": (1, 3), "seq": (1, 3), "past": (0, 5)}
     report, static, check = made_static(DECODER, sizes, cache={"past_*": "present_*"})
-    assert "total is taken to be past + seq" in str(report) and "past + seq <= 5" in report.limits
+    assert "'total' is taken to be past + seq" in str(report) and "past + seq <= 5" in report.limits
     original, runner, rng = session(parse(DECODER, 18)), session(static), np.random.default_rng(0)
     real_cache, cache = np.zeros((2, 0, 2), "f"), nans((3, 5, 2), "f")
     for seq in 3, 1, 1:
@@ -187,6 +187,12 @@ def test_a_cache_goes_straight_back():
     check(x=(1, 2, 2), past_key=(1, 0, 2), mask=(1, 1, 2))
     with pytest.raises(EvaluationError, match=r"room for 5 positions, but needs past \+ seq = 6"):
         check(x=(1, 2, 2), past_key=(1, 4, 2), mask=(1, 1, 6))
+
+
+def test_the_limits_allow_an_empty_past():
+    report, _, check = made_static(DECODER, {"N": 1, "seq": 1, "past": (0, 4), "total": (1, 5)})
+    assert [limit for limit in report.limits if "total" not in limit] == []
+    check(x=(1, 1, 2), past_key=(1, 0, 2), mask=(1, 1, 1))
 
 
 @pytest.mark.parametrize(
