@@ -2,10 +2,11 @@
 
 For each node, the first of these that works is taken:
 
-1. A node whose inputs have no padding, and whose outputs have fixed shapes, is copied.
-2. One of the op's `RULES` builds it from the padded inputs.
-3. The op is run on the padded inputs with the masks that its factors call for (`by_factors`).
-4. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
+1. An op on subgraphs, sequences or optionals is replaced by its entry in `FLOW_RULES`.
+2. A node whose inputs have no padding, and whose outputs have fixed shapes, is copied.
+3. One of the op's `RULES` builds it from the padded inputs.
+4. The op is run on the padded inputs with the masks that its factors call for (`by_factors`).
+5. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
 """
 
 from collections.abc import Sequence
@@ -14,21 +15,23 @@ from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import as_dim
 from opgraph.errors import AdaptationError, OpgraphError
-from opgraph.graph import Node, Value
+from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.axis_map import axis_map
+from opgraph.graph.inference.assumptions import gather_assumptions
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.transforms.common import refusal
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.by_factors import PaddingLeaks, run_by_factors
+from opgraph.transforms.static.containers import PaddedSequence, StaticValue, real_dims
+from opgraph.transforms.static.harmless import make_harmless
 from opgraph.transforms.static.padded import Padded, capacity, real_size
 from opgraph.transforms.static.reshaping import reshape
-from opgraph.transforms.static.rules import REWRITES, RULES, load_contrib_rules
+from opgraph.transforms.static.rules import FLOW_RULES, REWRITES, RULES, load_contrib_rules
+from opgraph.transforms.static.rules.tables import Converted
+from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import TensorType
-
-Converted = Padded | PaddingLeaks
-"""The new form of a value, or the reason why it has none. That is an error only once the value is used."""
 
 
 class Converter(Transformer[Converted]):
@@ -41,27 +44,65 @@ class Converter(Transformer[Converted]):
 
     def __init__(self, builder: Builder, inputs: dict[Value, Padded]) -> None:
         super().__init__()
-        self._builder, self._sizes = builder, builder.sizes
+        self.builder, self._sizes = builder, builder.sizes
+        # Within a branch or a trip of a loop, this bool scalar says whether the old model runs the current node.
+        self._runs: Value | None = None
         self.results.update({old: self._trim(new, new.dims) for old, new in inputs.items()})
 
-    def padded(self, old: Value) -> Padded:
+    def get(self, old: Value) -> StaticValue:
         """Return the new form of a value that has been visited, or raise an `AdaptationError` if it has none."""
         result = self.results[old]
         if isinstance(result, PaddingLeaks):
-            error = AdaptationError(str(result))
-            raise error if old.node.graph is None else old.node.attach_location(error)
-        return self._builder.zeroed_if_at_hand(result)
+            raise _refusal(old.node, str(result))
+        return result
+
+    def padded(self, old: Value) -> Padded:
+        """Do as `get`, for a value that must be a tensor."""
+        result = self.get(old)
+        if not isinstance(result, Padded):
+            raise _refusal(old.node, f"only tensors can have a fixed shape, found {old.type}")
+        return self.builder.zeroed_if_at_hand(result)
+
+    def stand_in(self, x: Padded) -> Value:
+        """Return an old value whose new form is `x`, on which a rule can build nodes for `convert`."""
+        old = parameter("stand-in", TensorType(x.value.dtype, x.dims))
+        self.results[old] = x
+        return old
+
+    def convert(self, outputs: Sequence[Value], only_if: Value | None = None) -> list[Converted]:
+        """Convert the nodes that a rule has built on old values, and return the new forms of their outputs.
+
+        Args:
+            outputs: The outputs of those nodes.
+            only_if: A bool scalar of the new model, if the old model runs the nodes only when that is true.
+        """
+        outer = self._runs
+        if only_if is not None:
+            self._runs = only_if if outer is None else ops.And()(outer, only_if)
+        try:
+            return self.run_decomposition(outputs)
+        finally:
+            self._runs = outer
 
     def visit(self, node: Node) -> list[Converted]:
-        """Convert a node, or raise an `AdaptationError` that names it or the model's node that it is a part of."""
-        inputs = [None if value is None else self.padded(value) for value in node.operands]
+        """Convert a node, or raise an `AdaptationError` that names it, and the part of it that is at fault."""
+        for value in (value for value in node.operands if value is not None):
+            self.get(value)  # If it has no new form, then the node that makes it is at fault.
         try:
-            outputs = self._convert(node, inputs)
+            outputs = self._convert_flow(node)
+            if outputs is None:
+                inputs = [None if value is None else self.padded(value) for value in node.operands]
+                outputs = self._convert(node, make_harmless(self.builder, node, inputs, self._runs))
             return [self._finish(old, new) for old, new in zip(node.outputs, outputs)]
         except OpgraphError as error:
-            if node.graph is None:
-                raise
-            raise refusal(node, str(error.clear_location())) from None
+            raise _refusal(node, str(error.clear_location())) from None
+
+    def _convert_flow(self, node: Node) -> Sequence[Converted] | None:
+        for rule in FLOW_RULES.matching(node.op):
+            outputs = rule(self, node)
+            if outputs is not None:
+                return outputs
+        return None
 
     def _convert(self, node: Node, inputs: list[Padded | None]) -> Sequence[Converted]:
         self._check_shapes(node)
@@ -72,7 +113,7 @@ class Converter(Transformer[Converted]):
         if isinstance(node.op, ops.Opaque):
             load_contrib_rules()
         for rule in RULES.matching(node.op):
-            outputs = rule(self._builder, node, *inputs)
+            outputs = rule(self.builder, node, *inputs)
             if outputs is not None:
                 return [outputs] if isinstance(outputs, Padded) else outputs
 
@@ -88,7 +129,7 @@ class Converter(Transformer[Converted]):
         decomposed = self.decompose(node) if node.op.has_exact_decomposition else []
         if len(decomposed) >= len(node.outputs):
             return self.run_decomposition(decomposed)
-        raise AdaptationError(reason if node.graph is not None else f"in its {node.op.name}, {reason}")
+        raise AdaptationError(reason)
 
     def _check_shapes(self, node: Node) -> None:
         """Raise an `AdaptationError` unless each output is a tensor whose shape is a formula of the inputs' sizes."""
@@ -98,7 +139,7 @@ class Converter(Transformer[Converted]):
             if not isinstance(value.local_type, TensorType):
                 raise AdaptationError(f"only tensors can have a fixed shape, found {value.local_type}")
             if self._sizes.dims_of(value) is None:
-                raise AdaptationError(f"the shape {value.shape} does not follow from the sizes of the inputs alone")
+                real_dims(self._sizes, value.type)  # This raises, and says what is missing.
 
     def _copy_if_unpadded(self, node: Node, inputs: list[Padded | None]) -> list[Padded] | None:
         """Return the outputs of a copy of a node that has nothing to do with padding, and None for any other node."""
@@ -120,8 +161,8 @@ class Converter(Transformer[Converted]):
             raise PaddingLeaks("the op does not describe its axes, so it may read the padding")
         if axes.is_reshape:
             assert inputs[0] is not None
-            return [reshape(self._builder, inputs[0], output_types[0].dims)]
-        return run_by_factors(self._builder, node, axes, inputs)
+            return [reshape(self.builder, inputs[0], output_types[0].dims)]
+        return run_by_factors(self.builder, node, axes, inputs)
 
     def _real_type(self, old: Value) -> TensorType:
         """Return the type of an old value, with its sizes in their shortest forms."""
@@ -132,10 +173,15 @@ class Converter(Transformer[Converted]):
 
     def _finish(self, old: Value, new: Converted) -> Converted:
         """Trim a new value, and give it the old one's name and annotations."""
-        if isinstance(new, PaddingLeaks):
+        if isinstance(new, PaddedSequence):
+            return new._replace(items=new.items[: self._sizes.greatest(new.length)])
+        if not isinstance(new, Padded):
             return new
+        dims = self._sizes.dims_of(old)
+        if dims is None:
+            return PaddingLeaks(f"the shape {old.shape} does not follow from the sizes of the inputs alone")
         assert new.value.tensor_type.static_shape == new.shape, f"{new.value.type} should have the shape {new.shape}"
-        new = self._trim(new, self._sizes.dims_of(old) or ())
+        new = self._trim(new, dims)
         if new.value.node.graph is None and not new.value.made_by(ops.Parameter):
             propagate_annotations(old, new.value)
             if not new.value.name and new.value.tensor is None:
@@ -147,7 +193,23 @@ class Converter(Transformer[Converted]):
         for axis, size in enumerate(dims):
             layout, needed = x.layout[axis], self._sizes.layout_for(as_dim(size))
             if size.is_static or (len(layout) == 1 and capacity(needed) < capacity(layout)):
-                x = self._builder.relayout(x, axis, needed)
+                x = self.builder.relayout(x, axis, needed)
             elif len(layout) == 1 and real_size(layout) != size:  # It is an equal formula, but a longer one.
                 x = x._replace(layout=(*x.layout[:axis], (layout[0]._replace(size=size),), *x.layout[axis + 1 :]))
         return x
+
+
+def check_formulas_hold(graph: Graph, sizes: RealSizes) -> None:
+    """Raise an `AdaptationError` if the bounds go past a limit that inference has assumed for a size's formula."""
+    for assumption in gather_assumptions(graph.infer(), extra_assumptions={}):
+        # A Loop assumes only that it makes a trip. Without one, its stacked outputs are empty in any case.
+        if not assumption.node.op.is_a(ops.Loop) and not sizes.proves(assumption.condition):
+            reason = f"its sizes have formulas only if {assumption.condition}, which the bounds do not ensure"
+            raise refusal(assumption.outer_node, f"{reason}: {assumption.reason}")
+
+
+def _refusal(node: Node, reason: str) -> OpgraphError:
+    """Return an error that names a node of the model, or one that is a part of such a node, which the caller names."""
+    if node.graph is not None:
+        return refusal(node, reason)
+    return AdaptationError(f"in its {node.op.name}{f' {node.name!r}' if node.name else ''}, {reason}")

@@ -31,13 +31,15 @@ from opgraph.transforms.common import (
 from opgraph.transforms.static.bounds import SizedModel, SizeLike, apply_sizes, check_original_formulas, stored_size
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.caches import fit_to_input, match_caches
-from opgraph.transforms.static.converter import Converter
+from opgraph.transforms.static.converter import Converter, check_formulas_hold
 from opgraph.transforms.static.cut_advice import with_cut_advice
 from opgraph.transforms.static.overhead import measure_overhead
 from opgraph.transforms.static.padded import Extent, Padded
 from opgraph.transforms.static.report import StaticShapes, pad_to, record_in_metadata
 from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import Tensor, TensorType
+
+_OPSET_WITH_ALL_OPS = 13  # From this opset on, every node that masks and indices need can be written.
 
 
 def make_static(
@@ -114,6 +116,7 @@ def _build_static_model(
     symbols = {variable: size_inputs[name] for name, variable in input_symbols(source).items()}
     builder = Builder(RealSizes(facts.merge(refinement_of(source).facts), symbols))
 
+    check_formulas_hold(source, builder.sizes)
     inputs = {value: _padded_input(value, declared[value.name], model, builder.sizes) for value in source.inputs}
     converter = Converter(builder, inputs)
     converter.run(source.nodes)
@@ -215,7 +218,7 @@ def _check_static(graph: Graph) -> None:
 
 
 def _check_onnx_agrees(graph: Graph) -> None:
-    """Raise an `AdaptationError` if `onnx`'s inference contradicts a shape, for a runtime would not load the model."""
+    """Raise an `AdaptationError` if the model's opset is too old for it, or `onnx`'s inference contradicts a shape."""
     # Importing `onnx` takes long, and the other transforms do without it.
     from opgraph.formats.onnx.checking.api import problems_when_saved
     from opgraph.formats.onnx.checking.problems import ProblemKind
@@ -223,8 +226,12 @@ def _check_onnx_agrees(graph: Graph) -> None:
     graph.saves_shapes = True
     try:
         problems = problems_when_saved(graph)
-    except (FormatError, LimitError):  # A model that ONNX cannot express at its opset may still be saved otherwise.
-        return
+    except (FormatError, LimitError) as reason:
+        opset = graph.opsets.get("", _OPSET_WITH_ALL_OPS)
+        if isinstance(reason, FormatError) and opset < _OPSET_WITH_ALL_OPS:  # Before opset 9, there is no Where.
+            advice = f"first convert the model, as with `opgraph convert --opset {_OPSET_WITH_ALL_OPS}`"
+            raise AdaptationError(f"opset {opset} lacks ops that the static model needs; {advice}") from None
+        return  # A model that ONNX cannot express may still be saved as IR.
     for problem in problems:
         if problem.is_fault and problem.kind in (ProblemKind.DECLARED_SHAPE, ProblemKind.INVALID_INPUTS):
             error = AdaptationError(f"ONNX Runtime would not load the static model: {problem}")

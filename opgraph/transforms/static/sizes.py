@@ -1,7 +1,7 @@
 """The real sizes of a static model: what is known of them, how great they can be, and nodes that compute them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,17 +9,21 @@ from opgraph import ops
 from opgraph.dims import Condition, Dim, at_least, equal
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.bounds import size_bounds
-from opgraph.dims.expr import as_dim, evaluate_dim
+from opgraph.dims.conditions import evaluate_condition
+from opgraph.dims.expr import Function, as_dim, evaluate_dim
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import with_safe_divisors
 from opgraph.errors import AdaptationError
 from opgraph.graph import Value
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.ops.building.formulas import CannotBuildError, InputFormulas
+from opgraph.ops.elementwise.base import as_condition
 from opgraph.transforms.static.padded import AxisLayout, Extent
-from opgraph.types import Array, ElementType
+from opgraph.types import Array, ElementType, TensorType
 
 _MAX_ENUMERATED = 2**18  # A formula is evaluated at every size if its symbols have at most so many combinations.
+MAX_CAPACITY = 2**26
+"""The greatest size of a padded axis. Masks and indices need constants of that length."""
 
 
 class RealSizes:
@@ -52,7 +56,9 @@ class RealSizes:
 
     def dims_of(self, value: Value) -> tuple[Dim, ...] | None:
         """Return the shape of a value of the old model, or None unless all its sizes are formulas of the inputs'."""
-        dims = value.tensor_type.known_dims and value.shape.dims
+        dims = value.tensor_type.known_dims
+        if dims is None or value.tensor_type.static_shape is None:  # What later nodes require may tell more.
+            dims = value.shape.known_dims if isinstance(value.local_type, TensorType) else None
         if dims is None or not all(depends_only_on_inputs(as_dim(dim)) for dim in dims):
             return None
         return tuple(map(self.simplify, dims))
@@ -65,6 +71,11 @@ class RealSizes:
         dims = tuple(map(self.simplify, elements))
         return dims if all(map(depends_only_on_inputs, dims)) else None
 
+    def truth_of(self, value: Value) -> bool | None:
+        """Return what a bool tensor of one element in the old model holds, or None unless that is always the same."""
+        elements = value.tensor_type.elements
+        return None if not elements or elements[0] is None else self.decide(as_condition(elements[0]))
+
     # Bounds and proofs.
 
     def bounds(self, dim: Dim) -> tuple[float, float]:
@@ -76,10 +87,12 @@ class RealSizes:
     def greatest(self, size: Dim) -> int:
         """Return a capacity that is enough for an axis of this size."""
         greatest = self.bounds(size)[1]
-        if len(size.variables) > 1:  # A condition that ties the symbols together may give a lower limit.
+        if size.variables:  # A condition that ties its symbols to others may give a lower limit.
             greatest = min(greatest, size_bounds(self.facts, size)[1])
         if math.isinf(greatest):
             raise AdaptationError(f"no upper bound is known for the size {size}")
+        if greatest > MAX_CAPACITY:
+            raise AdaptationError(f"the size {size} could reach {int(greatest)}, past the limit of {MAX_CAPACITY}")
         return max(int(greatest), 0)
 
     def layout_for(self, size: Dim) -> AxisLayout:
@@ -97,21 +110,46 @@ class RealSizes:
 
     def proves(self, condition: Condition) -> bool:
         """Return whether a condition is proved."""
-        return self.facts.decide(condition) is True
+        return self.decide(condition) is True
+
+    def decide(self, condition: Condition) -> bool | None:
+        """Return True if a condition is proved, False if its opposite is, and otherwise None."""
+        verdict = self.facts.decide(condition)
+        if verdict is None and depends_only_on_inputs(condition):
+            grid = self._all_sizes(condition.variables, _dims_in(condition))
+            if grid is not None:
+                answers = np.asarray(evaluate_condition(condition, grid))
+                return bool(answers.any()) if answers.all() == answers.any() else None
+        return verdict
 
     def _enumerated_bounds(self, dim: Dim) -> tuple[float, float] | None:
         """Return the exact bounds by trying all sizes, or None if there are too many."""
         if dim.value is not None:
             return dim.value, dim.value
-        symbols = sorted(dim.variables, key=lambda symbol: symbol.name)
-        sets = [self.facts.sizes(symbol) for symbol in symbols]
-        if math.prod(sizes.upper - sizes.lower + 1 for sizes in sets) > _MAX_ENUMERATED:
+        grid = self._all_sizes(dim.variables, [dim])
+        if grid is None:
             return None
-        if max(map(abs, self.facts.bounds(dim))) >= 2**62:  # It could overflow numpy's integers.
-            return None
-        grids = np.meshgrid(*map(self._sizes_of, symbols), indexing="ij", sparse=True)
-        values = np.asarray(evaluate_dim(with_safe_divisors(self.facts, dim), dict(zip(symbols, grids))))
+        values = np.asarray(evaluate_dim(dim, grid))
         return int(values.min()), int(values.max())
+
+    def _all_sizes(self, variables: Iterable[Symbol], dims: Iterable[Dim]) -> dict[Symbol, Array] | None:
+        """Return arrays that broadcast to all combinations of sizes, for evaluating these formulas.
+
+        The result is None if there are too many combinations, or if a formula could overflow.
+        """
+        symbols = sorted(variables, key=lambda symbol: symbol.name)
+        sets = [self.facts.sizes(symbol) for symbol in symbols]
+        if not 0 < math.prod(sizes.upper - sizes.lower + 1 for sizes in sets) <= _MAX_ENUMERATED:
+            return None
+        if not all(map(self._suits_numpy, dims)):
+            return None
+        return dict(zip(symbols, np.meshgrid(*map(self._sizes_of, symbols), indexing="ij", sparse=True)))
+
+    def _suits_numpy(self, dim: Dim) -> bool:
+        """Return whether a formula and all its operands fit int64. An overflow within a sum or a product cancels."""
+        functions = {atom for atoms in dim.terms for atom in atoms if isinstance(atom, Function)}
+        numbers = [*self.facts.bounds(dim), *dim.terms.values()]
+        return max(map(abs, numbers)) < 2**62 and all(self._suits_numpy(x) for f in functions for x in f.operands)
 
     def _sizes_of(self, symbol: Symbol) -> Array:
         """Return all the sizes that a symbol may have."""
@@ -133,3 +171,8 @@ class RealSizes:
     def vector(self, dim: Dim | int) -> Value:
         """Return the real value of a formula as an int64 vector of one element."""
         return self.tensor([dim], (1,))
+
+
+def _dims_in(condition: Condition) -> list[Dim]:
+    """Return the formulas that a condition compares with 0."""
+    return [dim for part in condition.parts for dim in _dims_in(part)] if condition.parts else [condition.dim]

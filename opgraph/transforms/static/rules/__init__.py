@@ -3,6 +3,7 @@
 import importlib
 
 from opgraph.transforms.static.rules import (
+    control_flow,
     convolution,
     creation,
     indexing,
@@ -12,13 +13,16 @@ from opgraph.transforms.static.rules import (
     recurrent,
     reductions,
     resizing,
+    sequences,
     slicing,
 )
-from opgraph.transforms.static.rules.tables import REWRITES, RULES
+from opgraph.transforms.static.rules.tables import FLOW_RULES, REWRITES, RULES
 
 __all__ = [
+    "FLOW_RULES",
     "REWRITES",
     "RULES",
+    "control_flow",
     "convolution",
     "creation",
     "indexing",
@@ -28,6 +32,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "sequences",
     "slicing",
 ]
 
