@@ -1,4 +1,4 @@
-"""Checks `make_batched` and `accept_any_size` on a random model, against doing the same by hand in ONNX Runtime.
+"""Checks `make_batched`, `accept_any_size` and `make_static` on a random model, against the original in ONNX Runtime.
 
 Refusing a model is allowed, but a wrong result raises an AssertionError. The checks return counts of their outcomes.
 """
@@ -13,6 +13,7 @@ import opgraph as og
 from tests.fuzzing import runtime
 from tests.fuzzing.conversions import is_runtime_limitation
 from tests.fuzzing.differences import describe_difference
+from tests.transforms.static.support import why_not_static, with_hostile_padding
 
 BATCH_SIZE = 3
 
@@ -140,3 +141,41 @@ def check_padding(model, cases, is_undefined):
                     expected[name] = expected[name].take(range(length), axis)
             counts[f"pad: {_check_outputs(graph, feed, expected, f'padded from {sizes}')}"] += 1
     return counts
+
+
+def check_static_shapes(model, runs, seed):
+    """Make the model static for bounds that cover some runs, and repeat those runs with hostile padding.
+
+    Args:
+        model: The original model.
+        runs: Triples of the symbols' sizes, a feed at those sizes, and the outputs that it gives.
+        seed: Chooses how far the bounds reach past the sizes of the runs.
+    """
+    if not runs:
+        return Counter()
+    rng, bounds = random.Random(seed), {}
+    for name in runs[0][0]:
+        used = [sizes[name] for sizes, _, _ in runs]
+        bounds[name] = (max(min(used) - rng.choice([0, 1, 9]), 0), max(used) + rng.choice([0, 1, 3]))
+    graph = og.load(model)
+    try:
+        report = og.make_static(graph, bounds)
+    except og.errors.AdaptationError:
+        return Counter(["static: refused"])
+    static = og.to_onnx(graph)
+    for sizes, feed, expected in runs:
+        padded_feed = {name: np.array([sizes[name]], np.int32) for name in report.bounds}
+        for value in (value for value in graph.inputs if value.name in feed):
+            padded_feed[value.name] = with_hostile_padding(feed[value.name], value.tensor_type.static_shape)
+        outputs = runtime.run(static, padded_feed)
+        if is_runtime_limitation(outputs):
+            return Counter(["static: ONNX Runtime cannot run it"])
+        where = f"made static for {bounds}, at {sizes}"
+        assert isinstance(outputs, dict), f"{where} it fails: {outputs}"
+        shapes = {name: og.PartialShape(report.output_shapes[name]).evaluate(sizes) for name in expected}
+        cropped = {name: np.asarray(outputs[name][(*map(slice, shape), ...)]) for name, shape in shapes.items()}
+        difference = describe_difference(cropped, expected)
+        assert not difference, f"{where} it differs: {difference}"
+    reason = why_not_static(static)
+    assert reason is None, f"made static for {bounds}, {reason}"
+    return Counter(["static: same"])

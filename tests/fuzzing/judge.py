@@ -21,7 +21,7 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
-from tests.fuzzing.adaptations import check_batching, check_padding
+from tests.fuzzing.adaptations import check_batching, check_padding, check_static_shapes
 from tests.fuzzing.conversions import check_conversions
 from tests.fuzzing.differences import describe_difference
 from tests.fuzzing.generator import LARGE_SYMBOL
@@ -70,7 +70,7 @@ class _Case(NamedTuple):
 def judge(generator, transforms=True):
     """Check opgraph on a generator's model, and return counts of what was compared.
 
-    With `transforms`, the model is also converted, batched and padded.
+    With `transforms`, the model is also converted, batched, padded and made static.
 
     Raises:
         AssertionError: opgraph has got something wrong.
@@ -119,6 +119,8 @@ def judge(generator, transforms=True):
         counts += check_conversions(model, runs, _passes_the_checker(model), seed)
         counts += check_batching(model, reliable_cases[0].sizes, reliable_cases[0].feed, seed)
         counts += check_padding(model, [(case.sizes, case.feed) for case in cases[:4]], _result_is_undefined)
+        accepted = [case for case in reliable_cases if valid.accepts(case.sizes) is not False]
+        counts += check_static_shapes(model, [(x.sizes, x.feed, _outputs(model, x)) for x in accepted[:4]], seed)
     return counts
 
 

@@ -15,11 +15,11 @@ import opgraph as og
 from tests.fuzzing import openvino_runtime, runtime
 from tests.models import zoo
 from tests.support import MODELS, corpus, corpus_tool, op_counts, session
+from tests.transforms.static.support import why_not_static
 
 # These are the models in `../shared` that have symbolic sizes.
 NAMES = [*MODELS, *zoo.PEERS]
 DEPEND_ON_DATA = ("detection_filter_dynamo", "detection_filter_trace", *zoo.DEPEND_ON_DATA)
-DYNAMIC_OPS = {"Shape", "NonZero", "If", "Loop"}
 
 
 @dataclass
@@ -147,36 +147,6 @@ def _crop(array, shape):
 
 def _is_quantized(model):
     return any(word in op for op in op_counts(model.graph) for word in ("Quantize", "QLinear", "NBits"))
-
-
-def why_not_static(model):
-    """Return why a model is not static, or None if onnx's strict inference finds a fixed shape for every tensor."""
-    if left := DYNAMIC_OPS & set(op_counts(model.graph)):
-        return f"it still has {', '.join(sorted(left))}"
-    bare = onnx.ModelProto()
-    bare.CopyFrom(model)
-    # Inference takes declared shapes on trust, so they stay only for the ops of other domains, which onnx cannot infer.
-    foreign = {name for node in model.graph.node if node.domain for name in node.output}
-    for info in [*bare.graph.value_info, *bare.graph.output]:
-        if info.name not in foreign:
-            info.type.tensor_type.ClearField("shape")
-    try:
-        onnx.checker.check_model(model, full_check=True)
-        graph = onnx.shape_inference.infer_shapes(bare, check_type=True, strict_mode=True).graph
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return f"onnx rejects it: {error}"
-    fixed = {""}  # An output that is left out has the empty name.
-    for info in [*graph.input, *graph.value_info, *graph.output]:
-        tensor = info.type.tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            fixed.add(info.name)
-    for info in graph.input:
-        if info.name not in fixed:
-            return f"the input {info.name} has no fixed shape"
-    for node in graph.node:
-        if not fixed.issuperset(node.output):
-            return f"onnx finds no fixed shape for the output of {node.op_type} {node.name or node.output[0]}"
-    return None
 
 
 def _why_wrong(case, static, report):

@@ -6,26 +6,45 @@ import numpy as np
 import onnx
 
 import opgraph as og
-from tests.support import parse, session
+from tests.support import op_counts, parse, session
 
-_DYNAMIC_OPS = {"Shape", "Size", "NonZero", "If", "Loop"}
+_DYNAMIC_OPS = {"Shape", "Size", "NonZero", "If", "Loop", "Scan", "SequenceMap"}
+
+
+def why_not_static(model):
+    """Return why a model is not static, or None if onnx's strict inference finds a fixed shape for every tensor."""
+    if left := _DYNAMIC_OPS & set(op_counts(model.graph)):
+        return f"it still has {', '.join(sorted(left))}"
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    # Inference takes declared shapes on trust, so they stay only for the ops of other domains, which onnx cannot infer.
+    declared = {name for node in model.graph.node if node.domain for name in node.output}
+    declared |= {tensor.name for tensor in model.graph.initializer}  # An output's type overrides an initializer's.
+    for info in [*bare.graph.value_info, *bare.graph.output]:
+        if info.name not in declared:
+            info.type.tensor_type.ClearField("shape")
+    try:
+        onnx.checker.check_model(model, full_check=True)
+        graph = onnx.shape_inference.infer_shapes(bare, check_type=True, strict_mode=True).graph
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return f"onnx rejects it: {error}"
+    fixed = {""}  # An output that is left out has the empty name.
+    for info in [*graph.input, *graph.value_info, *graph.output]:
+        tensor = info.type.tensor_type
+        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+            fixed.add(info.name)
+    for info in graph.input:
+        if info.name not in fixed:
+            return f"the input {info.name} has no fixed shape"
+    for node in graph.node:
+        if not fixed.issuperset(node.output):
+            return f"onnx finds no fixed shape for the output of {node.op_type} {node.name or node.output[0]}"
+    return None
 
 
 def assert_fixed_shapes(model):
-    """Assert that onnx's own inference finds a fixed shape for every tensor, without the shapes that we declare."""
-    bare = onnx.ModelProto()
-    bare.CopyFrom(model)
-    del bare.graph.value_info[:]
-    assert not _DYNAMIC_OPS & {node.op_type for node in bare.graph.node}
-    if any(node.domain for node in bare.graph.node):  # onnx has no rules for the ops of other domains.
-        bare = model
-    graph = onnx.shape_inference.infer_shapes(bare, strict_mode=True).graph
-    types = {info.name: info.type.tensor_type for info in (*graph.value_info, *graph.output)}
-    used = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
-    for node in graph.node:
-        for name in used.intersection(filter(None, node.output)):
-            has_shape = name in types and types[name].HasField("shape")
-            assert has_shape and all(dim.HasField("dim_value") for dim in types[name].shape.dim), (node.op_type, name)
+    reason = why_not_static(model)
+    assert reason is None, reason
 
 
 def with_hostile_padding(array, shape):
@@ -73,7 +92,6 @@ def check_static(model, bounds, opset=18, make_feeds=random_feeds, max_cases=24)
     valid = og.valid_sizes(og.load(model))
     report = og.make_static(graph, bounds)
     static = og.to_onnx(graph)
-    onnx.checker.check_model(static, full_check=True)
     assert_fixed_shapes(static)
 
     choices = [range(size[0], size[1] + 1) if isinstance(size, tuple) else [size] for size in bounds.values()]
