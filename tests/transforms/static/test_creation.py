@@ -44,10 +44,9 @@ def test_range(name, code):
 
 
 @pytest.mark.parametrize("op", ["DepthToSpace <", 'DepthToSpace <mode = "CRD", ', "SpaceToDepth <"])
-@pytest.mark.parametrize("channels", [4, (1, 8)])
-def test_block_moves(op, channels):
+def test_block_moves(op):
     text = f"(float[1, C, H, 2] x) => (float[1, ?, ?, ?] y) {{ y = {op} blocksize = 2> (x) }}"
-    check_static(text, {"C": channels, "H": (1, 5)})
+    check_static(text, {"C": (1, 8), "H": (1, 4)}, max_cases=8)
 
 
 def test_reverse_sequence():

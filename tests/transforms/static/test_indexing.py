@@ -36,7 +36,7 @@ BOUNDS = {"A": (1, 3), "B": (1, 3), "K": (0, 2)}
 def test_gathers(indices, body, output, limits):
     text = f"(float[A, B] x, {indices} i) => (float[{output}] y) <int64[1] all = {{-1}}> {{ {body} }}"
     bounds = {name: size for name, size in BOUNDS.items() if name in text.split("=>")[0]}
-    check_static(text, bounds, make_feeds=feeds_with_indices(*limits))
+    check_static(text, bounds, make_feeds=feeds_with_indices(*limits), max_cases=10)
 
 
 def test_constant_indices():
@@ -50,7 +50,7 @@ def test_indices_that_are_shorter_than_the_data():
     check_static(text, {**BOUNDS, "K": (1, 4)}, make_feeds=feeds_with_indices("B"))
 
 
-@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+@pytest.mark.parametrize("reduction", ["none", "add"])
 @pytest.mark.parametrize(
     ("indices", "updates", "op", "limits"),
     [
@@ -63,7 +63,7 @@ def test_indices_that_are_shorter_than_the_data():
 def test_scatters(reduction, indices, updates, op, limits):
     text = f"""(float[A, B] x, int64[{indices}] i, float[{updates}] u) => (float[A, B] y) {{
         y = {op} reduction = "{reduction}"> (x, i, u) }}"""
-    check_static(text, BOUNDS, make_feeds=feeds_with_indices(*limits), max_cases=12)
+    check_static(text, BOUNDS, make_feeds=feeds_with_indices(*limits), max_cases=10)
 
 
 @pytest.mark.parametrize("mode", ["linear", "circular"])

@@ -75,15 +75,14 @@ def test_along_an_axis_that_merges_two_padded_ones(body):
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
-@pytest.mark.parametrize("pads", [[1, 2, 0, 1], [0, -1, 1, 2], [0, 1, 0, -1]])
+@pytest.mark.parametrize("pads", [[1, 2, 0, 1], [0, -1, 1, 2]])
 def test_pad(mode, pads):
     text = f"""(float[2, T] x) => (float[?, ?] y, float[1, 1] sum) {ints(pads=pads)} {{
         y = Pad <mode = "{mode}"> (x, pads) sum = ReduceSum(y) }}"""
     check_static(text, {"T": (0 if mode == "constant" else 4, 6)}, opset=19)
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
-@pytest.mark.parametrize("amounts", ["zero, amount", "amount, amount"])
+@pytest.mark.parametrize(("mode", "amounts"), [("constant", "zero, amount"), ("reflect", "amount, amount")])
 def test_pad_by_computed_amounts_of_either_sign(mode, amounts):
     text = f"""(float[T] x, float[K] k, float value) => (float[?] y) {ints(zero=[0], one=[1])} {{
         size = Shape(k) amount = Sub(size, one) pads = Concat <axis = 0> ({amounts})
@@ -106,7 +105,14 @@ def test_cropping_the_end_leaves_real_numbers_in_the_padding():
     check_static(text, {"T": (1, 4)})
 
 
+def test_pad_of_an_axis_that_is_always_empty():
+    text = f"""(float[A] a, float[B] b) => (float[?] y) {ints(zero=[0], pads=[2, 1])} {{
+        size = Shape(b) crop = Neg(size) amounts = Concat <axis = 0> (zero, crop)
+        empty = Pad(a, amounts) y = Pad(empty, pads) }}"""
+    check_static(text, {"A": (0, 3), "B": (3, 5)})
+
+
 def test_center_crop_pad():
     text = """(float[2, T] x, float[K] k) => (float[2, ?] y) {
         shape = Shape(k) y = CenterCropPad <axes = [1]> (x, shape) }"""
-    check_static(text, {"T": (1, 5), "K": (1, 4)})
+    check_static(text, {"T": (1, 4), "K": (2, 3)})

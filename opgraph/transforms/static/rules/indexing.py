@@ -56,6 +56,12 @@ def _gather_nd(builder: Builder, node: Node, x: Padded, indices: Padded) -> Padd
     return Padded(node.op(x.value, tuples), (*indices.layout[:-1], *x.layout[end:]))
 
 
+@RULES.register(ops.ScatterElements, ops.ScatterND)
+def _scatter_of_nothing(_builder: Builder, _node: Node, x: Padded, _indices: Padded, updates: Padded) -> Padded | None:
+    """Leave out a scatter whose updates are empty at every size. OpenVINO cannot read its empty constants."""
+    return x if 0 in updates.shape else None
+
+
 @RULES.register(ops.ScatterElements)
 def _scatter_elements(builder: Builder, node: Node, x: Padded, indices: Padded, updates: Padded) -> Padded:
     assert isinstance(node.op, ops.ScatterElements)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.dims import Dim, maximum, minimum
+from opgraph.dims.expr import ZERO
 from opgraph.graph import Node, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar
@@ -46,8 +47,7 @@ def _pad(
     ]
     if node.op.mode != "constant":
         return _pad_with_copies(builder, x, amounts, node.op.mode)
-    has_value = value is not None and 0 not in value.shape
-    return _pad_with_constant(builder, x, amounts, value.value if value and has_value else None)
+    return _pad_with_constant(builder, x, amounts, None if value is None or 0 in value.shape else value.value)
 
 
 @RULES.register(ops.CenterCropPad)
@@ -72,8 +72,8 @@ def _pad_with_constant(builder: Builder, x: Padded, amounts: Sequence[_Amounts],
     fixed = []
     for entry in amounts:
         if x.shape[entry.axis] == 0:  # There is nothing to move, so all new positions may as well come last.
-            fixed.append(entry._replace(before=x.dims[entry.axis], after=entry.size))
-        elif entry.before.is_static and int(entry.before) >= 0:
+            fixed.append(entry._replace(before=ZERO, after=entry.size))
+        elif number is not None and entry.before.is_static and int(entry.before) >= 0:
             fixed.append(entry)
         else:
             x = _shift(builder, x, entry, filler)
@@ -84,8 +84,6 @@ def _pad_with_constant(builder: Builder, x: Padded, amounts: Sequence[_Amounts],
     growing = x.padded_axes & {entry.axis for entry in fixed if not builder.sizes.is_at_least(0, entry.after)}
     if number is not None:
         x = builder.mask(x, growing, number)
-    elif growing:
-        x = Padded(select(builder.real_elements(x, growing), x.value, filler), x.layout)
 
     layout, pads = list(x.layout), [0] * (2 * x.rank)
     for axis, before, _, size in fixed:
@@ -104,7 +102,7 @@ def _pad_with_constant(builder: Builder, x: Padded, amounts: Sequence[_Amounts],
 
 
 def _shift(builder: Builder, x: Padded, amounts: _Amounts, filler: Value) -> Padded:
-    """Pad one axis with a constant, where the amount before it is negative or depends on a size."""
+    """Pad one axis with a constant, where that is computed, or the amount before the axis is negative or computed."""
     sizes, axis = builder.sizes, amounts.axis
     layout = sizes.layout_for(amounts.size)
     sources = builder.real_indices(layout) - sizes.vector(amounts.before)
@@ -122,9 +120,10 @@ def _pad_with_copies(builder: Builder, x: Padded, amounts: Sequence[_Amounts], m
     layout, pads = list(x.layout), [0] * (2 * x.rank)
     for entry in amounts:
         axis, before, after, size = entry
-        if axis not in x.padded_axes and before.is_static and after.is_static and min(int(before), int(after)) >= 0:
+        is_fixed = axis not in x.padded_axes and before.is_static and after.is_static
+        if is_fixed and min(int(before), int(after)) >= 0 and mode != "wrap":  # OpenVINO has no Pad that wraps.
             pads[axis], pads[x.rank + axis] = int(before), int(after)
-            layout[axis] = unpadded_axis(int(size))
+            layout[axis] = unpadded_axis(x.shape[axis] + int(before + after))
         else:
             layout[axis] = builder.sizes.layout_for(size)
             sources = _copied_positions(builder, entry, x.dims[axis], capacity(layout[axis]), mode)
