@@ -24,6 +24,7 @@ from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.clone import inline_graph
 from opgraph.graph.traits import InputDtypes, Prefer
+from opgraph.graph.window import Window
 from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.common.arrays import cast_like, widen_floats
 from opgraph.ops.common.attributes import alias_for, check_choice
@@ -351,7 +352,13 @@ class DeformConv(OnnxDefined):
         bias: TensorType | None = None,
         mask: TensorType | None = None,
     ) -> list[ValueType]:
-        return self._infer_from_onnx(ctx, x, w, offset, bias, mask)
+        (y,) = self._infer_from_onnx(ctx, x, w, offset, bias, mask)
+        if x.known_dims is None or w.static_shape is None or x.static_shape is not None:
+            return [y]
+        # ONNX's rule has no formulas for symbolic sizes.
+        kernel, pads = w.static_shape[2:], self.pads or ()
+        window = Window(kernel, self.strides or (), self.dilations or (), pads[: len(kernel)], pads[len(kernel) :])
+        return [x.like([x.dims[0], w.dims[0], *window.fit(ctx, x.dims[2:], may_be_empty=True)])]
 
 
 class MaxRoiPool(OnnxDefined):

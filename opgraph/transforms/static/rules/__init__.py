@@ -6,6 +6,7 @@ from opgraph.transforms.static.rules import (
     control_flow,
     convolution,
     creation,
+    fourier,
     indexing,
     padding,
     pooling,
@@ -13,6 +14,7 @@ from opgraph.transforms.static.rules import (
     recurrent,
     reductions,
     resizing,
+    sampling,
     sequences,
     slicing,
 )
@@ -25,6 +27,7 @@ __all__ = [
     "control_flow",
     "convolution",
     "creation",
+    "fourier",
     "indexing",
     "padding",
     "pooling",
@@ -32,6 +35,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "sampling",
     "sequences",
     "slicing",
 ]
