@@ -112,3 +112,11 @@ def test_a_quantized_lstm():
 def test_a_quantized_lstm_is_refused_if_padded_samples_would_widen_its_range():
     with pytest.raises(AdaptationError, match="DynamicQuantizeLSTM"):
         og.make_static(og.load(model_of(QUANTIZED_LSTM)), SIZES)
+
+
+def test_the_shape_after_a_fused_op_is_declared():
+    static = check_static(
+        model_of("(float[N, T] x) => (float[N, T] y) { a = com.microsoft.Gelu(x) y = Neg(a) }"), SIZES
+    )
+    (info,) = static.graph.value_info
+    assert [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [2, 4]

@@ -105,3 +105,14 @@ def test_normalizations(body, opset):
 def test_einsum(equation):
     rank = 2 if "." in equation else 3
     check_body(f'y = Einsum <equation = "{equation}"> (x, x)', f"float[{', '.join('?' * rank)}] y")
+
+
+def test_a_diagonal_and_a_trace():
+    text = """(float[T, T] x) => (float[T] y, float z) {
+        y = Einsum <equation = "ii->i"> (x) z = Einsum <equation = "ii->"> (x) }"""
+    check_static(text, {"T": (1, 4)})
+
+
+@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+def test_a_mean_loss(op):
+    check_static(f"(float[N, 3] x, int64[N] target) => (float y) {{ y = {op}(x, target) }}", {"N": (1, 3)})

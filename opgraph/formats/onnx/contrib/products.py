@@ -59,10 +59,9 @@ class FusedMatMul(ContribOp):
 
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
         a, b = inputs[:2]
-        if min(a.rank, b.rank) < 2:
+        if min(a.rank, b.rank) < 2 or self.trans_batch_a or self.trans_batch_b:
             return None
-        a_order = _operand_order(a.rank, self.trans_batch_a, self.trans_a)
-        b_order = _operand_order(b.rank, self.trans_batch_b, self.trans_b)
+        a_order, b_order = _operand_order(a.rank, False, self.trans_a), _operand_order(b.rank, False, self.trans_b)
         orders = a_order, b_order
         operands = [x.like([x.dims[axis] for axis in order]) for x, order in zip((a, b), orders)]
         links = matmul_links(operands[0], operands[1], outputs[0].rank)

@@ -188,7 +188,9 @@ class DeclarationWriter:
             for value in node.outputs:
                 if value in contrib_operands and not is_opaque:
                     types[value] = contrib_operands[value]
-                elif is_opaque or (value.source is not None and _is_described(value)):
+                elif (
+                    is_opaque or _is_fixed_contrib_output(value) or (value.source is not None and _is_described(value))
+                ):
                     types[value] = None
         values = self._declarable(types, set())
         self._add_value_info(proto, values, [types[value] or type_or_none(value) for value in values])
@@ -314,6 +316,14 @@ def _local_type_or_none(value: Value) -> ValueType | None:
         return value.local_type
     except OpgraphError:
         return None
+
+
+def _is_fixed_contrib_output(value: Value) -> bool:
+    """Return whether a contrib op gives a tensor of fixed shape, which onnx finds only if it is declared."""
+    if not isinstance(value.node.op, ContribOp):
+        return False
+    value_type = type_or_none(value)
+    return isinstance(value_type, TensorType) and value_type.static_shape is not None
 
 
 def _was_omitted(value: Value) -> bool:

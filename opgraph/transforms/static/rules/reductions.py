@@ -6,6 +6,7 @@ The normalisations need no rules of their own. They decompose into means, which 
 import math
 
 from opgraph import ops
+from opgraph.conversion.lowerings.products import einsum_as_matmuls
 from opgraph.dims import maximum
 from opgraph.dims.expr import product
 from opgraph.graph import Node, Value
@@ -14,7 +15,8 @@ from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.padded import AxisLayout, Fill, Padded, capacity, unpadded_axis
-from opgraph.transforms.static.rules.tables import RULES, output_dims
+from opgraph.transforms.static.rules.tables import REWRITES, RULES, output_dims
+from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import ElementType
 
 
@@ -74,6 +76,13 @@ def _top_k(builder: Builder, node: Node, x: Padded, _count: Padded) -> list[Padd
         layout = (layout[0]._replace(capacity=x.shape[axis]),)
     outputs = copy_node(node, [x.value, int64_constant([capacity(layout)])]).outputs
     return [x.with_axis(value, axis, layout)._replace(fill=None) for value in outputs]
+
+
+@REWRITES.register(ops.Einsum)
+def _einsum(_sizes: RealSizes, node: Node) -> Value:
+    """Spell out an equation whose axes do not describe it well enough, such as one that takes a diagonal."""
+    assert isinstance(node.op, ops.Einsum)
+    return einsum_as_matmuls(node.op, *node.inputs)
 
 
 @RULES.register(ops.Softmax)
