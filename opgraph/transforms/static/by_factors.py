@@ -198,7 +198,7 @@ class _NodeConversion:
         dims, shape = self._sizes.dims_of(self._node.outputs[index]), value.tensor_type.static_shape
         if dims is None or shape is None:
             return PaddingLeaks("the shape of its output would not be fixed")
-        layouts = []
+        layouts: list[AxisLayout] = []
         for axis, (size, stored) in enumerate(zip(dims, shape)):
             place = Place(index, axis)
             if place in self._windowed and stored >= self._sizes.greatest(size):

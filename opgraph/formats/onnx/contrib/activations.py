@@ -67,7 +67,7 @@ class _WithBias(ContribOp):
         return x.like()
 
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks:
-        x, _bias, skip = pad_inputs(inputs, 3)
+        x, (skip,) = inputs[0], pad_inputs(inputs[2:], 1)
         skip_links = [] if skip is None or skip.dims != x.dims else identity_links_except(skip, -1, input=2)
         return [*identity_links_except(x, -1), *skip_links]
 

@@ -1,7 +1,5 @@
 """The rules for ops whose result depends on a real size or a real position, by family. `tables` explains their form."""
 
-import importlib
-
 from opgraph.transforms.static.rules import (
     control_flow,
     convolution,
@@ -39,9 +37,3 @@ __all__ = [
     "sequences",
     "slicing",
 ]
-
-
-def load_contrib_rules() -> None:
-    """Add the rules for ONNX Runtime's contrib ops. They import the `onnx` package, which `import opgraph` must not."""
-    for name in "contrib", "group_query":
-        importlib.import_module(f"{__name__}.{name}")

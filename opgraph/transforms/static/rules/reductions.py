@@ -126,6 +126,6 @@ def _is_part_of_zeroing_nans(node: Node, x: Value) -> bool:
             return False
         condition, replacement, otherwise = selection.inputs
         tests_x = condition.made_by(ops.IsNaN) is not None and condition.node.inputs[0] is x
-        if not tests_x or otherwise is not x or replacement.tensor is None or replacement.constant.any():
+        if not tests_x or otherwise is not x or replacement.tensor is None or replacement.tensor.read().any():
             return False
     return True

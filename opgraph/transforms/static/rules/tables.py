@@ -12,6 +12,7 @@ A function in `FLOW_RULES` is for an op on subgraphs, sequences or optionals. It
 and the old node, and returns the new form of each output. It is tried before everything else.
 """
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
@@ -56,3 +57,9 @@ def output_dims(builder: Builder, node: Node, index: int = 0) -> tuple[Dim, ...]
     dims = builder.sizes.dims_of(node.outputs[index])
     assert dims is not None
     return dims
+
+
+def load_contrib_rules() -> None:
+    """Add the rules for ONNX Runtime's contrib ops. They import the `onnx` package, which `import opgraph` must not."""
+    for name in "contrib", "group_query":
+        importlib.import_module(f"{__package__}.{name}")
