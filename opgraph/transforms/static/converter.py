@@ -28,8 +28,8 @@ from opgraph.transforms.static.containers import PaddedSequence, StaticValue, re
 from opgraph.transforms.static.harmless import make_harmless
 from opgraph.transforms.static.padded import Padded, capacity, real_size
 from opgraph.transforms.static.reshaping import reshape
-from opgraph.transforms.static.rules import FLOW_RULES, REWRITES, RULES, load_contrib_rules
-from opgraph.transforms.static.rules.tables import Converted
+from opgraph.transforms.static.rules import FLOW_RULES, REWRITES, RULES
+from opgraph.transforms.static.rules.tables import Converted, load_contrib_rules
 from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import TensorType
 
