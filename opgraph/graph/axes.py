@@ -1,6 +1,7 @@
 """The records with which an op describes its axes, in `Op.axis_links`.
 
-An op treats each axis, or each factor of an axis, in one of five ways:
+A *factor* is an axis, or one of the parts into which a reshape splits it: an axis of size `H*W` has the factors `H` and
+`W`. An op treats each factor in one of five ways:
 
     Kind         Meaning                                                       Example
     pointwise    output position i reads only input position i                 the rows of a MatMul
@@ -126,9 +127,9 @@ class Factor(NamedTuple):
             one result for each input position, in the same order, as a Softmax does.
         links: For a pointwise factor or a window, the links from which it was made. They hold the windows.
         neutral: For a reduction or a scan, a number that changes no other position's result if every input holds it
-            at a further position. An infinity stands for the extreme of an integer or boolean type too. None if there
-            is no such number, as for a mean. The further position must come after the others, since a result may be
-            an index, as that of ArgMax is.
+            at a position that is appended to the axis. An infinity stands for the extreme of an integer or boolean type
+            too. None if there is no such number, as for a mean. Inserting the position elsewhere has the same effect,
+            unless a result is an index, as that of ArgMax is.
         is_reversed: For a scan, whether a position may read later ones, as in a backward or bidirectional LSTM.
         size: The size of the factor if it is only a part of some axis, and otherwise None.
     """

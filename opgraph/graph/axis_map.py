@@ -33,7 +33,7 @@ class Passage(NamedTuple, Generic[Size]):
         kind: How the op treats the positions on the way.
         start: The part that passes. It is a piece of the one that was asked about if a reshape splits that.
         tensor: The index of the output (or, backward, the input) at which it arrives. It is None if the part arrives
-            nowhere, because the op reduces it, reads it whole, or makes it anew.
+            nowhere, because the op reduces it, reads it whole, or creates it without an input.
         end: Where it lies in that tensor. After a window that is the whole axis. It is None if the part is no longer a
             part of one axis there: it is broadcast, a window slides over an axis of which it is only a part, or a
             reshape cuts it unevenly.
@@ -90,7 +90,7 @@ class AxisMap:
         return [factor for factor in self.factors if any(place[:2] == (index, axis) for place in factor.inputs)]
 
     def factors_of_output(self, index: int, axis: int) -> list[Factor]:
-        """Return the factors that lie in one axis of an output. There are none if the op makes that axis anew."""
+        """Return the factors that lie in one axis of an output. There are none if no input has that axis."""
         return [factor for factor in self.factors if any(place[:2] == (index, axis) for place in factor.outputs)]
 
     def links_between(self, input_index: int, output_index: int) -> list[Link]:

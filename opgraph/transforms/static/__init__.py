@@ -4,6 +4,8 @@ Each tensor gets the greatest shape that it can have, and holds its real element
 formulas of the inputs' sizes, which the new model takes as further inputs. Wherever an op would mix padding into a real
 element, a mask first replaces the padding by a number that has no effect. XLA's DynamicPadder works in the same way.
 
+Throughout, *real* means not padding, and *exact* means equal to the original's result up to the rounding of floats.
+
 - `driver` runs the stages. `bounds` and `caches` handle its arguments, and `cut_advice` completes a refusal.
 - `report` describes the result and runs it on real inputs, and `overhead` counts what was added.
 - `sizes` knows how great each formula can be, and builds the nodes that compute it.

@@ -85,7 +85,10 @@ class Builder:
         return masked
 
     def zeroed_if_at_hand(self, x: Padded) -> Padded:
-        """Return a form of the tensor with zeros in its padding if one has been built, as that may save later masks."""
+        """Return a form of the tensor that is masked with zeros along some axes, if one has been built.
+
+        That may save later masks. Its `fill` says which axes they are. Without such a form, `x` is returned.
+        """
         return self._zeroed.get(x, x)
 
     def real_elements(self, x: Padded, axes: Iterable[int]) -> Value:

@@ -37,7 +37,9 @@ from opgraph.transforms.static.padded import (
 )
 from opgraph.types import Array, ElementType
 
-_MAX_TRIED_CONSTANT = 4096  # Of a larger constant, it is not tried what an elementwise op makes of a known padding.
+# To learn what an elementwise op leaves in the padding, its kernel is run, unless a constant input is larger than this.
+_MAX_TRIED_CONSTANT = 4096
+_SAFE_DIVISOR, _SAFE_INDEX = 1, 0
 
 
 class PaddingLeaks(Exception):
@@ -159,6 +161,9 @@ class _NodeConversion:
             raise self._leak(factor)
         x = self._inputs[link.input] = self._builder.compact(self._inputs[link.input], [link.axis])
         self._windowed.update(factor.outputs)
+        last_mirrored = -(reach.first // reach.divisor)  # A reflection at the start reads the input up to here.
+        if reach.border == "reflect" and not self._sizes.is_at_least(x.dims[link.axis] - 1, last_mirrored):
+            raise self._leak(factor)
         if not self._reaches_past_end(link, x.dims[link.axis], self._output_size(factor.outputs[0])):
             return
         if reach.border == "edge":
@@ -187,7 +192,8 @@ class _NodeConversion:
         for index, x in self._inputs.items():
             is_quantized = op.is_builtin and not op.is_elementwise and x.value.dtype.bits <= 8
             if x.value.dtype.is_integer and not is_data_input(op, index) and not is_quantized:
-                harmless = self._masks[index].number if index in self._masks else int(op.is_elementwise)
+                safe_number = _SAFE_DIVISOR if op.is_elementwise else _SAFE_INDEX
+                harmless = self._masks[index].number if index in self._masks else safe_number
                 self._inputs[index] = self._builder.mask(x, x.padded_axes, harmless)
 
     # Outputs.

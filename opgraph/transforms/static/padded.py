@@ -20,7 +20,7 @@ from opgraph.graph import Value
 
 
 class Extent(NamedTuple):
-    """A run of positions of which the first are real.
+    """A number of consecutive positions, of which the first are real and the rest are padding.
 
     Attributes:
         size: The number of real positions, as a formula of the inputs' sizes.
@@ -123,6 +123,9 @@ class Padded(NamedTuple):
         return frozenset(axis for axis, layout in enumerate(self.layout) if has_padding(layout))
 
     def with_axis(self, value: Value, axis: int, layout: AxisLayout) -> "Padded":
-        """Describe a value whose slices along one axis are picked from this one's, and now have another layout."""
+        """Describe a value whose slices along one axis are picked from this one's, and now have another layout.
+
+        Real positions must be picked from real ones, or else the fill that is kept for the other axes would be untrue.
+        """
         fill = None if self.fill is None else self.fill._replace(axes=self.fill.axes - {axis})
         return Padded(value, (*self.layout[:axis], layout, *self.layout[axis + 1 :]), fill)

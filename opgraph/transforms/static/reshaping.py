@@ -42,6 +42,9 @@ def reshape(builder: Builder, x: Padded, dims: Sequence[Dim]) -> Padded:
     if 0 in x.shape:
         layout = tuple(map(builder.sizes.layout_for, dims))
         return Padded(reshape_stored(x.value, list(map(capacity, layout))), layout)
+    for axis, own in enumerate(x.layout):  # A real size of 1 has no factor, so no group would account for its padding.
+        if any(extent.size == 1 and extent.is_padded for extent in own):
+            x = builder.relayout(x, axis, builder.sizes.layout_for(x.dims[axis]))
     extents = [_AxisExtent(axis, extent) for axis, layout in enumerate(x.layout) for extent in layout]
     factors = reshape_factors([extent.size for _, extent in extents], dims, builder.sizes.facts)
     groups = [_plan_group(builder, extents, members) for members in _group_by_extent(factors)]
@@ -93,7 +96,7 @@ def _plan_group(builder: Builder, extents: Sequence[_AxisExtent], factors: Seque
         (extent,) = builder.sizes.layout_for(product(part.size for part in members))
         target.append(_AxisExtent(axis, extent))
 
-    # If only the outermost part is padded, it may as well take up any spare capacity, so that nothing has to move.
+    # If only the outermost part is padded, it keeps all stored positions, even unneeded ones, so that nothing moves.
     if len(source) == 1 and target and not any(part.extent.is_padded for part in target[1:]):
         inner = math.prod(part.extent.capacity for part in target[1:])
         stored = source[0].extent.capacity

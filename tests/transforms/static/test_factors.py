@@ -1,7 +1,17 @@
 """The description of an op's axes is enough to run most ops on padded tensors."""
 
+import numpy as np
 import pytest
 
+import opgraph as og
+from opgraph.dims.facts import NO_FACTS
+from opgraph.errors import AdaptationError
+from opgraph.graph import Link, Reach
+from opgraph.transforms.static.builder import Builder
+from opgraph.transforms.static.padded import Extent, Padded
+from opgraph.transforms.static.reshaping import reshape
+from opgraph.transforms.static.sizes import RealSizes
+from tests.support import run_ort
 from tests.transforms.static.support import check_static, count_masks
 
 
@@ -49,3 +59,33 @@ def test_reshapes(target):
 def test_concat_along_padded_axes():
     text = "(float[A, 2] a, float[B, 2] b) => (float[?, 2] y) { y = Concat <axis = 0> (a, b, a) }"
     check_static(text, {"A": (0, 3), "B": (0, 2)})
+
+
+class ReflectedDelay(og.Op):
+    """Output i is input i - 2, and the input is reflected at its start."""
+
+    def infer(self, ctx, x):
+        return x.like()
+
+    def axis_links(self, inputs, outputs):
+        return [Link(0, 0, 0, Reach(1, -2, -2, border="reflect"))]
+
+
+def test_a_reflection_at_the_start_must_not_reach_the_padding():
+    def delay():
+        x = og.parameter("x", "float32", ["T"])
+        return og.Graph([x], [ReflectedDelay()(x)])
+
+    with pytest.raises(AdaptationError, match="would read the padding"):
+        og.make_static(delay(), {"T": (2, 5)})
+    graph = delay()
+    og.make_static(graph, {"T": (3, 5)})
+    assert graph.outputs[0].shape == [5]
+
+
+def test_reshaping_a_padded_axis_of_one_real_position():
+    x = og.parameter("x", "float32", [3, 2])
+    padded = Padded(x, ((Extent(og.dim(3), 3),), (Extent(og.dim(1), 2),)))
+    flat = reshape(Builder(RealSizes(NO_FACTS, {})), padded, [og.dim(3)])
+    (result,) = run_ort(og.Graph([x], [flat.value]), {"x": np.float32([[1, -1], [2, -1], [3, -1]])})
+    assert result.tolist() == [1, 2, 3]

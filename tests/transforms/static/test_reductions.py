@@ -116,3 +116,9 @@ def test_a_diagonal_and_a_trace():
 @pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
 def test_a_mean_loss(op):
     check_static(f"(float[N, 3] x, int64[N] target) => (float y) {{ y = {op}(x, target) }}", {"N": (1, 3)})
+
+
+@pytest.mark.parametrize(("equation", "output"), [("i,i->", "float y"), ("i,i->i", "float[?] y")])
+def test_an_einsum_operand_of_size_one_broadcasts(equation, output):
+    text = f'(float[N] a, float[T] b) => ({output}) {{ y = Einsum <equation = "{equation}"> (a, b) }}'
+    check_static(text, {"N": (1, 3), "T": (1, 3)})
