@@ -20,12 +20,12 @@ from opgraph.transforms.static.sizes import RealSizes
 
 
 class _Cut(NamedTuple):
-    """The `count` real positions `first`, `first + step` and so on of one axis."""
+    """The `size` real positions `first`, `first + step` and so on of one axis."""
 
     axis: int
     first: Dim
     step: int
-    count: Dim
+    size: Dim
 
 
 @RULES.register(ops.Slice)
