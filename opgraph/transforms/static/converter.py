@@ -19,6 +19,7 @@ from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.axis_map import axis_map
 from opgraph.graph.inference.assumptions import gather_assumptions
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.transforms.common import refusal
@@ -122,6 +123,7 @@ class Converter(Transformer[Converted]):
         except PaddingLeaks as leak:
             reason = str(leak)
 
+        node = self._with_known_input_shapes(node)
         for rewrite in REWRITES.matching(node.op):
             rewritten = as_values(rewrite(self._sizes, node))
             if rewritten:
@@ -130,6 +132,21 @@ class Converter(Transformer[Converted]):
         if len(decomposed) >= len(node.outputs):
             return self.run_decomposition(decomposed)
         raise AdaptationError(reason)
+
+    def _with_known_input_shapes(self, node: Node) -> Node:
+        """Return the node, or a copy on stand-ins for the inputs whose shapes follow only from what later nodes need.
+
+        The nodes of a decomposition belong to no graph, so they would not learn those shapes.
+        """
+        if node.subgraphs:
+            return node
+        stand_ins: dict[Value | None, Value] = {}
+        for value in (value for value in node.operands if value is not None):
+            dims = value.tensor_type.known_dims
+            if dims is None or not all(depends_only_on_inputs(as_dim(dim)) for dim in dims):
+                stand_ins[value] = ops.Parameter(type=self._real_type(value))()
+                self.results[stand_ins[value]] = self.results[value]
+        return copy_node(node, [stand_ins.get(value, value) for value in node.operands]) if stand_ins else node
 
     def _check_shapes(self, node: Node) -> None:
         """Raise an `AdaptationError` unless each output is a tensor whose shape is a formula of the inputs' sizes."""

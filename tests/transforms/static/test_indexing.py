@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from tests.support import parse, run_ort
 from tests.transforms.static.support import check_static, random_feeds
 
 
@@ -71,3 +72,15 @@ def test_tensor_scatter(mode):
     text = f"""(float[N, S, 2] cache, float[N, T, 2] update, int64[N] at) => (float[N, S, 2] y) {{
         y = TensorScatter <mode = "{mode}"> (cache, update, at) }}"""
     check_static(text, {"N": (1, 2), "S": (4, 5), "T": (1, 3)}, opset=24)
+
+
+def test_a_decomposition_learns_the_shapes_that_only_later_nodes_settle(tmp_path):
+    text = """(float[A, B] x, int64[K] i) => (float[K, 1] y) {
+        flat = Flatten <axis = 2> (x) y = Gather(flat, i) }"""
+    og.save(og.load(parse(text)), tmp_path / "model.xml")
+    graph = og.load(tmp_path / "model.xml")
+    og.make_static(graph, {"A": (1, 3), "B": (1, 3), "K": 2})
+    x = np.arange(9, dtype=np.float32).reshape(3, 3)
+    sizes = {name: np.array([2], np.int32) for name in "AB"}
+    (y,) = run_ort(graph, {"x": x, "i": np.array([2, -1]), **sizes})
+    assert y.tolist() == [[3], [4]]
