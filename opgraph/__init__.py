@@ -41,7 +41,7 @@ if _typing.TYPE_CHECKING:
         parameter,
     )
     from opgraph.passes import Pass, PassManager, fold_constants, infer_shapes, simplify
-    from opgraph.transforms import accept_any_size, make_batched, make_static, tiling
+    from opgraph.transforms import accept_any_size, make_batched, make_static, make_streaming, tiling
     from opgraph.types import (
         Array,
         ElementType,
@@ -99,6 +99,7 @@ __all__ = [
     "load",
     "make_batched",
     "make_static",
+    "make_streaming",
     "nn",
     "ops",
     "parameter",
@@ -128,7 +129,7 @@ _NAMES_BY_SUBPACKAGE = {
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
-    "transforms": ("accept_any_size", "make_batched", "make_static", "tiling"),
+    "transforms": ("accept_any_size", "make_batched", "make_static", "make_streaming", "tiling"),
     "types": (
         "Array",
         "ElementType",

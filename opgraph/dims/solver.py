@@ -237,7 +237,7 @@ def _threshold_and_period(condition: Condition) -> tuple[int, int]:
     return _sign_threshold(trend), 1 if trend.slope else trend.period
 
 
-class _Trend(NamedTuple):
+class Trend(NamedTuple):
     """How a dim behaves for large values of its symbol `x`.
 
     For `x >= start`, the dim is `slope*x` plus a wobble that lies from `low` to `high` and repeats every `period`.
@@ -255,16 +255,24 @@ class _Trend(NamedTuple):
         return self.low if not self.slope and self.low == self.high else None
 
 
-_ZERO_TREND = _Trend(0, 0, 0)
-_ONE_TREND = _Trend(0, 1, 1)
-_SYMBOL_TREND = _Trend(1, 0, 0)
+_ZERO_TREND = Trend(0, 0, 0)
+_ONE_TREND = Trend(0, 1, 1)
+_SYMBOL_TREND = Trend(1, 0, 0)
 
 
 class _NoTrendError(Exception):
     """A dim has no linear trend that this module can find, or its numbers are too large."""
 
 
-def _sign_threshold(trend: _Trend) -> int:
+def trend_of(dim: Dim) -> Trend | None:
+    """Return how a dim in one symbol behaves for large sizes, or None if no linear trend is found."""
+    try:
+        return _dim_trend(dim)
+    except _NoTrendError:
+        return None
+
+
+def _sign_threshold(trend: Trend) -> int:
     """Return a size from which the dim's sign is constant or, if the slope is 0, periodic."""
     if not trend.slope:
         return trend.start
@@ -273,7 +281,7 @@ def _sign_threshold(trend: _Trend) -> int:
     return max(trend.start, last_crossing + 1)
 
 
-def _dim_trend(dim: Dim) -> _Trend:
+def _dim_trend(dim: Dim) -> Trend:
     result = _ZERO_TREND
     for atoms, coeff in dim.terms.items():
         if abs(coeff) > _MAX_COEFFICIENT:
@@ -285,24 +293,24 @@ def _dim_trend(dim: Dim) -> _Trend:
     return result
 
 
-def _add_trends(a: _Trend, b: _Trend, scale: int) -> _Trend:
+def _add_trends(a: Trend, b: Trend, scale: int) -> Trend:
     """Return the trend of `a + scale*b`."""
     low, high = sorted([b.low * scale, b.high * scale])
-    return _Trend(
+    return Trend(
         a.slope + b.slope * scale, a.low + low, a.high + high, max(a.start, b.start), math.lcm(a.period, b.period)
     )
 
 
-def _multiply_trends(a: _Trend, b: _Trend) -> _Trend:
+def _multiply_trends(a: Trend, b: Trend) -> Trend:
     """Return the trend of `a*b`. One factor must end up as the constant 0 or 1, as `min(x, 1)` does."""
     for switch, other in (a, b), (b, a):
         if switch.constant in (0, 1):
-            return _add_trends(_Trend(0, 0, 0, switch.start), other, int(switch.low))
+            return _add_trends(Trend(0, 0, 0, switch.start), other, int(switch.low))
     raise _NoTrendError
 
 
 @lru_cache(4096)
-def _atom_trend(atom: Atom) -> _Trend:
+def _atom_trend(atom: Atom) -> Trend:
     if not isinstance(atom, Function):
         return _SYMBOL_TREND
     result, *others = map(_dim_trend, atom.operands)
@@ -316,7 +324,7 @@ def _atom_trend(atom: Atom) -> _Trend:
     return result
 
 
-def _quotient_trend(numerator: _Trend, divisor: int | None) -> _Trend:
+def _quotient_trend(numerator: Trend, divisor: int | None) -> Trend:
     """Return the trend of `numerator // divisor`. The divisor is None if it is symbolic."""
     if not divisor:
         raise _NoTrendError
@@ -324,10 +332,10 @@ def _quotient_trend(numerator: _Trend, divisor: int | None) -> _Trend:
     rise_per_period = int(numerator.slope * numerator.period)
     period = numerator.period * divisor // math.gcd(rise_per_period, divisor)
     low, high = Fraction(numerator.low - divisor + 1, divisor), Fraction(numerator.high, divisor)
-    return _Trend(Fraction(numerator.slope, divisor), low, high, numerator.start, period)
+    return Trend(Fraction(numerator.slope, divisor), low, high, numerator.start, period)
 
 
-def _broadcast_trend(a: _Trend, b: _Trend) -> _Trend:
+def _broadcast_trend(a: Trend, b: Trend) -> Trend:
     """Return the trend of `broadcast(a, b)`, which is `b` where `a` is 1, and `a` elsewhere."""
     if not a.slope and a.constant is None:
         raise _NoTrendError  # `a` may be 1 again and again.
@@ -336,7 +344,7 @@ def _broadcast_trend(a: _Trend, b: _Trend) -> _Trend:
     return winner._replace(start=start, period=math.lcm(a.period, b.period))
 
 
-def _extreme_trend(a: _Trend, b: _Trend, is_min: bool) -> _Trend:
+def _extreme_trend(a: Trend, b: Trend, is_min: bool) -> Trend:
     """Return the trend of `min(a, b)`, or of `max(a, b)`."""
     gap = _add_trends(a, b, -1)
     if gap.slope:
@@ -345,4 +353,4 @@ def _extreme_trend(a: _Trend, b: _Trend, is_min: bool) -> _Trend:
         winner = a if a_ends_up_lower == is_min else b
         return winner._replace(start=_sign_threshold(gap))
     pick = min if is_min else max
-    return _Trend(a.slope, pick(a.low, b.low), pick(a.high, b.high), gap.start, gap.period)
+    return Trend(a.slope, pick(a.low, b.low), pick(a.high, b.high), gap.start, gap.period)

@@ -16,7 +16,20 @@ from opgraph.transforms.batch.driver import make_batched
 from opgraph.transforms.pad.padding import Padding, accept_any_size
 from opgraph.transforms.static.driver import make_static
 from opgraph.transforms.static.report import StaticShapes
+from opgraph.transforms.stream.driver import make_streaming
+from opgraph.transforms.stream.report import Stream
 from opgraph.transforms.tile.plan import Tile, Tiling
 from opgraph.transforms.tile.planner import tiling
 
-__all__ = ["Padding", "StaticShapes", "Tile", "Tiling", "accept_any_size", "make_batched", "make_static", "tiling"]
+__all__ = [
+    "Padding",
+    "StaticShapes",
+    "Stream",
+    "Tile",
+    "Tiling",
+    "accept_any_size",
+    "make_batched",
+    "make_static",
+    "make_streaming",
+    "tiling",
+]

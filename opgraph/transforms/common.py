@@ -58,9 +58,17 @@ def working_copy(graph: Graph) -> Graph:
 
 
 def assemble_model(
-    old_model: Graph, inputs: Sequence[Value], outputs: Sequence[Value], assumed: Iterable[Condition]
+    old_model: Graph,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    assumed: Iterable[Condition],
+    further_outputs: Mapping[str, Value] | None = None,
 ) -> Graph:
-    """Return a simplified graph of new inputs and outputs, with the old model's name, opsets and output names."""
+    """Return a simplified graph of new inputs and outputs, with the old model's name, opsets and output names.
+
+    `further_outputs` are added after those that the old model has, under the given names.
+    """
+    further_outputs = further_outputs or {}
     # Each output gets an Identity to carry its name, as the new value may be an input or stand for several outputs.
     named_outputs: dict[Value, Value] = {}
     for old, new in zip(old_model.outputs, outputs):
@@ -68,16 +76,21 @@ def assemble_model(
             is_same_input = new in inputs and new.name == old.name
             named_outputs[old] = new if is_same_input else ops.Identity()(new)
     # The new nodes have inherited the old names, so those of the outputs must first be freed.
-    output_names = {value.name for value in old_model.outputs}
-    for node in detached_nodes(outputs):
+    output_names = {value.name for value in old_model.outputs}.union(further_outputs)
+    for node in detached_nodes([*outputs, *further_outputs.values()]):
         for value in node.outputs:
             if value.name in output_names and value not in inputs:
                 value.name = ""
     for old, new in named_outputs.items():
         new.name, new.source = old.name, old.source
 
+    all_outputs = [named_outputs[old] for old in old_model.outputs]
+    for name, value in further_outputs.items():
+        all_outputs.append(ops.Identity()(value))
+        all_outputs[-1].name = name
+
     try:
-        graph = Graph(inputs, [named_outputs[old] for old in old_model.outputs], old_model.name)
+        graph = Graph(inputs, all_outputs, old_model.name)
     except GraphError as error:
         raise AdaptationError(f"a size that has no formula would be needed: {error}") from None
     graph.opsets = dict(old_model.opsets)

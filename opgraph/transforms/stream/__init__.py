@@ -1,0 +1,12 @@
+"""Turns a model of whole recordings into one step of a stream.
+
+In each step, every tensor that runs along time gets a fixed number of new positions. It lags behind the input by its
+*delay*, because an op can compute a position only once its window is complete. The positions that an op needs from
+earlier steps are kept in states, so nothing is computed twice. The step also counts where it is in the recording, so
+that masks can put each layer's own padding at the true start and end. The design follows tract's pulsing.
+
+- `driver` checks the arguments and runs the stages, and `report` describes the result and runs it.
+- `timeline` knows how long each tensor is, and `clock` builds the nodes that say where a step lies in it.
+- `streamed` describes a tensor that arrives in chunks, and `builder` keeps its history and reads windows from it.
+- `converter` visits the nodes, and handles the pointwise ones. The ops that work along time have `rules`.
+"""

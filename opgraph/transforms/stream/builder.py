@@ -1,0 +1,148 @@
+"""Keeps the history of streamed tensors, and reads runs of positions from them.
+
+Every op gets its inputs through `Builder.read`. A convolution with a kernel of 3 and pads of 1, at 4 positions per
+step, reads these in step 0 and step 1:
+
+    Step    From the state    New chunk    Read, after masking    Outputs
+    0       -2 -1             0 1 2 3      pad pad 0 1 2 3        -1 0 1 2
+    1        2  3             4 5 6 7       2   3  4 5 6 7         3 4 5 6
+
+Its output thus has a delay of 1. Where two branches meet, the earlier one is read from further back in the same way.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from opgraph import ops
+from opgraph.dims import Dim
+from opgraph.dims.expr import as_dim
+from opgraph.graph import Value, constant
+from opgraph.transforms.batch.batch_dim import reshape_to, with_dim
+from opgraph.transforms.static.builder import along_axis, number_as_array, select
+from opgraph.transforms.stream.clock import Clock, Span, clamp
+from opgraph.transforms.stream.states import States
+from opgraph.transforms.stream.streamed import Border, Streamed
+from opgraph.transforms.stream.timeline import Timeline
+
+
+class Builder:
+    """Builds nodes of the step.
+
+    All readers of a tensor share one state, which must be as long as the one that looks back furthest needs. That is
+    known only at the end, so the model is converted twice.
+
+    Args:
+        timeline: The lengths.
+        real_count: The step's input that says how many positions of the chunk are real.
+        planned_histories: The `histories` of an earlier conversion of the same model, or nothing for the first.
+
+    Attributes:
+        histories: How many earlier positions are read of each tensor. Tensors are numbered as they are first read.
+    """
+
+    def __init__(self, timeline: Timeline, real_count: Value, planned_histories: Mapping[int, int]) -> None:
+        self.timeline = timeline
+        self.states = States()
+        self.clock = Clock(timeline, real_count, self.states)
+        self.histories: dict[int, int] = {}
+        self._planned_histories = planned_histories
+        self._numbers: dict[tuple[Value, int], int] = {}
+        self._buffers: dict[tuple[int, int], Value] = {}
+        self._reads: dict[tuple[Streamed, Span], Value] = {}
+
+    def least_delay(self, x: Streamed, per_step: int, length: Dim) -> int:
+        """Return a lower limit for the delay of a tensor of this rate and length that is computed from `x`."""
+        delay = max(self.timeline.least_delay(length), 0)
+        if x.border is not None and x.border.before and x.border.mode != "constant":
+            # The first position cannot be made before the position that it copies has arrived.
+            copied = x.border.before if x.border.mode == "reflect" else 0
+            delay = max(delay, (x.border.source.delay + copied) // x.per_step * per_step)
+        return delay
+
+    def delayed(self, x: Streamed, delay: int = 0) -> Streamed:
+        """Return the tensor without a pending border, and with this delay or, if that is too short, the least one."""
+        delay = max(delay, x.delay, self.least_delay(x, x.per_step, x.length))
+        return x._replace(value=self.read(x, Span(x.per_step, -delay, x.per_step)), delay=delay, border=None)
+
+    def with_border(self, x: Streamed, before: int, after: int, length: Dim, mode: str, fill: float = 0) -> Streamed:
+        """Return the tensor with padding at its ends, which makes it this long. No node is built until it is read."""
+        if not before and not after:
+            return x
+        inner = x.border
+        if inner is not None and mode == inner.mode == "constant" and fill == inner.fill:
+            border = inner._replace(before=inner.before + before, after=inner.after + after)
+        else:
+            x = self.delayed(x)
+            border = Border(before, after, mode, fill, x)
+        return x._replace(delay=x.delay - before, length=length, border=border)
+
+    def read(self, x: Streamed, span: Span) -> Value:
+        """Return the positions of a span, which must not end after the newest chunk does."""
+        assert span.per_step == x.per_step and span.end <= x.per_step - x.delay
+        if (x, span) not in self._reads:
+            is_newest_chunk = x.border is None and span == x.newest
+            self._reads[x, span] = x.value if is_newest_chunk else self._build_read(x, span)
+        return self._reads[x, span]
+
+    def masked(self, x: Streamed, span: Span, fill: float, at_start: bool = True, at_end: bool = True) -> Value:
+        """Read a span of a tensor whose time has an axis of its own, with a number in the positions outside it."""
+        value = self.read(x, span)
+        starts_as_fill = x.delay == 0 and fill == 0 and x.border is None  # The state's first zeros serve as padding.
+        at_start = at_start and span.first < 0 and not starts_as_fill
+        if not at_start and not at_end:
+            return value
+        is_real = self.clock.is_real(span, at_start, x.length if at_end else None)
+        return select(along_axis(is_real, x.axis, value.ndim), value, constant(number_as_array(fill, value.dtype)))
+
+    def _build_read(self, x: Streamed, span: Span) -> Value:
+        if not x.has_own_axis:
+            return self._read_merged(x, span)
+        if x.border is not None:
+            return self._read_with_border(x.border, span._replace(first=span.first - x.border.before))
+        buffer, history = self._with_history(x, max(-x.delay - span.first, 0))
+        return slice_axis(buffer, x.axis, span.first + x.delay + history, span.count)
+
+    def _read_merged(self, x: Streamed, span: Span) -> Value:
+        """Give time an axis of its own for the reading."""
+        dims = x.value.tensor_type.dims
+        split = [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]]
+        apart = Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
+        return reshape_to(self.read(apart, span), with_dim(dims, x.axis, x.outer * x.inner * span.count))
+
+    def _read_with_border(self, border: Border, span: Span) -> Value:
+        """Read a span of the border's source that may reach past its ends."""
+        x = border.source
+        if border.mode == "constant":
+            return self.masked(x, span, border.fill, at_start=border.before > 0, at_end=border.after > 0)
+
+        # Each position outside copies one inside, so all that can be copied is read, and then picked from.
+        first = span.first - border.after * (2 if border.mode == "reflect" else 1)
+        wide = Span(x.per_step, first, x.per_step - x.delay - first)
+        positions, last = self.clock.positions(span), self.clock.length(x.length) - 1
+        if border.mode == "reflect":
+            positions = ops.Max()(positions, 0 - positions)
+            copied = ops.Min()(positions, last * 2 - positions)
+        else:
+            copied = ops.Min()(ops.Max()(positions, 0), last)
+        indices = clamp(copied - self.clock.start(wide), 0, wide.count - 1)
+        return ops.Gather(axis=x.axis)(self.read(x, wide), indices)
+
+    def _with_history(self, x: Streamed, needed: int) -> tuple[Value, int]:
+        """Return the newest chunk with at least so many earlier positions in front, and the number of those."""
+        if not needed:
+            return x.value, 0
+        number = self._numbers.setdefault((x.value, x.axis), len(self._numbers))
+        self.histories[number] = max(self.histories.get(number, 0), needed)
+        history = max(needed, self._planned_histories.get(number, 0))
+        if (number, history) not in self._buffers:
+            dims: Sequence[Dim] = with_dim(x.value.tensor_type.dims, x.axis, as_dim(history))
+            state = self.states.new("history", x.value.dtype, dims)
+            buffer = self._buffers[number, history] = ops.Concat(axis=x.axis)(state, x.value)
+            self.states.update(state, slice_axis(buffer, x.axis, x.per_step, history))
+        return self._buffers[number, history], history
+
+
+def slice_axis(x: Value, axis: int, start: int, count: int) -> Value:
+    """Return a run of positions along an axis, without a node if that is all of them."""
+    if start == 0 and x.tensor_type.dims[axis] == count:
+        return x
+    return ops.Slice()(x, [start], [start + count], [axis])
