@@ -171,7 +171,7 @@ def resize_by_gathering(
     requested_dims = None  # What inference knows of the entries of `sizes`, if those are the output's sizes.
     if sizes is not None and op.keep_aspect_ratio_policy == "stretch":
         requested_dims = sizes.tensor_type.elements
-    is_sampled = sampled_axes(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
+    is_sampled = _is_sampled(op, stack_sizes([size_of(x, axis) for axis in axes]), all_scales, new_sizes)
 
     result, outside_masks = upcast_floats(x), []
     for index, axis in enumerate(axes):
@@ -225,7 +225,7 @@ def _scales_and_new_sizes(op: ops.Resize, x: Value, scales: Value | None, sizes:
     return scales, ops.Floor()(old_sizes * common_scale + 0.5).astype("int64")
 
 
-def sampled_axes(op: ops.Resize, old_sizes: Value, scales: Value, new_sizes: Value) -> Value:
+def _is_sampled(op: ops.Resize, old_sizes: Value, scales: Value, new_sizes: Value) -> Value:
     """Return a boolean for each resized axis, which is true if the axis is sampled and false if it is copied.
 
     As in ONNX Runtime, an axis is copied if its scale is 1, or if no size changes at all. When interpolating with

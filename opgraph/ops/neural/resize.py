@@ -17,6 +17,7 @@ but keeps `valid_sizes` from promising that it runs.
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import ClassVar
 
 import numpy as np
 
@@ -86,6 +87,8 @@ class Resize(Op):
     data_inputs = slice(1)
     axis_attributes = ("axes",)
     size_inputs = (1, 2, 3)
+    tie_tolerance: ClassVar[float] = 1e-6
+    """How near the middle of two inputs a position must be for the model's runtime to take it for a tie."""
 
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"

@@ -1,8 +1,10 @@
 """A static Resize samples the places that ONNX Runtime samples at the real sizes."""
 
+import numpy as np
 import pytest
 
-from tests.support import op_counts
+import opgraph as og
+from tests.support import op_counts, parse, run_openvino, run_ort
 from tests.transforms.static.support import check_static
 
 
@@ -73,3 +75,14 @@ def test_a_padded_batch_is_not_interpolated_into_the_last_real_sample():
 def test_the_rounding_of_old_opsets():
     text = """(float[1, 1, T] x) => (float[?, ?, ?] y) <float[3] scales = {1, 1, 0.75}> { y = Resize(x, scales) }"""
     check_static(text, {"T": (2, 12)}, opset=10)
+
+
+def test_a_model_from_openvino_keeps_its_own_rounding_of_ties(tmp_path):
+    """The only output lies at 6.4999995, which is a tie for ONNX Runtime alone."""
+    text = """(float[1, 1, T] x) => (float[1, 1, 1] y) <int64[3] sizes = {1, 1, 1}> {
+        y = Resize <nearest_mode = "round_prefer_ceil"> (x, , , sizes) }"""
+    og.save(og.load(parse(text, 18)), tmp_path / "model.xml")
+    graph = og.load(tmp_path / "model.xml")
+    report = og.make_static(graph, {"T": (1, 16)})
+    feeds = {"x": np.arange(14, dtype=np.float32).reshape(1, 1, 14)}
+    assert report.run(lambda padded: run_ort(graph, padded), feeds) == run_openvino(tmp_path / "model.xml", feeds)

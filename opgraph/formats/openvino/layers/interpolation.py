@@ -124,16 +124,25 @@ def _keeps_axis(x: Value, axis: int, scales_or_sizes: Value, index: int, by_size
 # The ops.
 
 
-class _ResizeByScales(ops.Resize):
+class _ResizeWithExactTies(ops.Resize):
+    """A Resize that was imported from an Interpolate, and is shown as a plain Resize.
+
+    Unlike ONNX Runtime, OpenVINO takes a position for a tie only if it is exactly in the middle of two inputs.
+    """
+
+    tie_tolerance = 0.0
+
+    @property
+    def name(self) -> str:
+        return "Resize"
+
+
+class _ResizeByScales(_ResizeWithExactTies):
     """A Resize that was imported from an Interpolate with scales.
 
     It is shown as a plain Resize. But its shape rule records the size up to which its formulas hold in OpenVINO too,
     and it is always exported as the layer that it came from.
     """
-
-    @property
-    def name(self) -> str:
-        return "Resize"
 
     def infer(
         self,
@@ -181,7 +190,9 @@ class Interpolate(Op):
             mode = _PILLOW_MODES[self.mode]
             return ops.Resize(mode=mode, axes=self.axes, antialias=True, exclude_outside=True, cubic_coeff_a=-0.5)
         attributes = {resize_name: getattr(self, xml_name) for resize_name, xml_name in _XML_NAMES.items()}
-        return ops.Resize(mode=_PLAIN_MODES[self.mode], axes=self.axes, **attributes)
+        has_ties = self.mode == "nearest" and self.nearest_mode.startswith("round")
+        resize_class = _ResizeWithExactTies if has_ties else ops.Resize
+        return resize_class(mode=_PLAIN_MODES[self.mode], axes=self.axes, **attributes)
 
     def applies_antialias(self, rank: int) -> bool:
         """Return whether `antialias` has an effect. OpenVINO's CPU plugin heeds it only in linear mode, at rank 5."""

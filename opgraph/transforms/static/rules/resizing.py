@@ -14,6 +14,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings import resize as lowering
 from opgraph.dims import Dim, maximum
+from opgraph.dims.expr import total
 from opgraph.errors import AdaptationError
 from opgraph.graph import Node, Value, constant
 from opgraph.ops.building.helpers import cast_to, upcast_floats
@@ -25,7 +26,6 @@ from opgraph.types import ElementType
 
 _FLOAT32 = ElementType.FLOAT32
 _CROP = "tf_crop_and_resize"
-_TIE_TOLERANCE = 1e-6  # ONNX Runtime takes a position that is this near the middle of two inputs for a tie.
 _POSITION_ERROR = 2.0**-21  # This bounds the relative error of a position that is computed in float32.
 
 
@@ -45,6 +45,11 @@ class _Axis(NamedTuple):
     old: Dim
     new: Dim
     scale: float | None
+
+    @property
+    def change(self) -> Dim:
+        """By how much the size grows or shrinks."""
+        return maximum(self.new - self.old, self.old - self.new)
 
 
 @RULES.register(ops.Resize)
@@ -120,7 +125,7 @@ def _may_read_past_end(op: ops.Resize, scale: float, stored: int) -> bool:
     reach: float = lowering.filter_radius(op)
     if op.mode == "nearest":
         reach = {"floor": 0, "simple": int(scale < 1), "ceil": 1}.get(op.nearest_mode, 0.5)
-    return offset + reach + stored * _POSITION_ERROR + _TIE_TOLERANCE >= 0
+    return offset + reach + stored * _POSITION_ERROR + op.tie_tolerance >= 0
 
 
 def _resize_stored(
@@ -160,26 +165,24 @@ def _resize_by_gathering(
     if is_crop and roi is None:
         raise AdaptationError("the crop has no region")
 
-    # An empty axis counts as one of size 1, which keeps all positions finite.
-    old_sizes = sizes.tensor([maximum(axis.old, 1) for axis in axes], (len(axes),))
-    new_sizes = sizes.tensor([maximum(axis.new, 1) for axis in axes], (len(axes),))
-    if scales is None:
-        scales = lowering.ExactDiv()(cast_to(new_sizes, _FLOAT32), cast_to(old_sizes, _FLOAT32))
-    else:
-        scales = ops.Gather()(scales, [axis.entry for axis in axes])
-    is_sampled = lowering.sampled_axes(op, old_sizes, scales, new_sizes)
-
     value, layout, inside_masks = x.value if op.mode == "nearest" else upcast_floats(x.value), list(x.layout), []
-    for index, axis in enumerate(axes):
+    for axis in axes:
         layout[axis.axis] = sizes.layout_for(axis.new)
-        size, scale = old_sizes[index], scales[index]
+        # An empty axis counts as one of size 1, which keeps all positions finite.
+        size, new_size = sizes.vector(maximum(axis.old, 1)), sizes.vector(maximum(axis.new, 1))
+        if scales is None:
+            scale = lowering.ExactDiv()(cast_to(new_size, _FLOAT32), cast_to(size, _FLOAT32))
+        else:
+            scale = scales[axis.entry] if axis.scale is None else constant(axis.scale, _FLOAT32)
         outputs = constant(np.arange(capacity(layout[axis.axis]), dtype=np.float32))
         crop = None
         if is_crop and roi is not None:
             start, end = roi[axis.entry], roi[int(roi.shape[0]) // 2 + axis.entry]
             crop = cast_to(start, _FLOAT32), cast_to(end, _FLOAT32)
-        positions = lowering.source_positions(op, size, new_sizes[index], scale, crop, outputs)
-        positions = ops.Where()(is_sampled[index], positions, outputs)
+        positions = lowering.source_positions(op, size, new_size, scale, crop, outputs)
+        is_sampled = _is_sampled(sizes, op, axis, axes, None if scales is None else scale)
+        if is_sampled is not None:
+            positions = ops.Where()(is_sampled, positions, outputs)
         if is_crop:
             inside_masks.append(along_axis(lowering.is_inside_axis(positions, size), axis.axis, x.rank))
         if op.mode == "nearest":
@@ -193,14 +196,32 @@ def _resize_by_gathering(
     return Padded(cast_to(value, dtype), tuple(layout))
 
 
+def _is_sampled(sizes: RealSizes, op: ops.Resize, axis: _Axis, axes: list[_Axis], scale: Value | None) -> Value | None:
+    """Return whether ONNX Runtime samples an axis rather than copying it, or None if sampling is always right.
+
+    It copies an axis whose scale is 1, and all axes if no size changes. When interpolating with `antialias`, it copies
+    each axis whose own size stays. `scale` is None if the op is given the new sizes.
+    """
+    if sizes.is_at_least(axis.change, 1):
+        return None
+    if scale is None and op.coordinate_transformation_mode in ("asymmetric", "half_pixel", "pytorch_half_pixel"):
+        return None  # At a scale of 1, these put each output exactly on its input.
+    if scale is None or (op.antialias and op.mode != "nearest"):
+        return sizes.vector(axis.change) > 0
+    return (scale != 1) & (sizes.vector(total(other.change for other in axes)) > 0)
+
+
 def _nearest(op: ops.Resize, positions: Value, scale: Value) -> Value:
     """Return the int64 index that `"nearest"` mode reads for each position."""
     if not op.nearest_mode.startswith("round"):
         return cast_to(lowering.round_to_nearest(op, positions, scale), ElementType.INT64)
     below = ops.Floor()(positions)
     past_middle = positions - below - 0.5
-    threshold = _TIE_TOLERANCE if op.nearest_mode == "round_prefer_floor" else -_TIE_TOLERANCE
-    return cast_to(below, ElementType.INT64) + cast_to(past_middle > threshold, ElementType.INT64)
+    if op.nearest_mode == "round_prefer_floor":
+        rounds_up = past_middle > op.tie_tolerance
+    else:
+        rounds_up = ~(past_middle < -op.tie_tolerance)
+    return cast_to(below, ElementType.INT64) + cast_to(rounds_up, ElementType.INT64)
 
 
 def _greatest_radius(sizes: RealSizes, op: ops.Resize, axis: _Axis) -> int:
