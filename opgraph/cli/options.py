@@ -61,6 +61,7 @@ Tolerance = Annotated[
 TileSizes = Annotated[
     list[str] | None, typer.Option("--tile", metavar="H=512", help="The largest tile along a symbol.")
 ]
+ExactTile = Annotated[bool, typer.Option("--exact", help="Give every tile precisely the sizes of --tile.")]
 Memory = Annotated[str | None, typer.Option(metavar="2GiB", help="Choose tiles that fit this much memory.")]
 Approximate = Annotated[bool, typer.Option("--approximate", help="Use tiles even where they cannot be exact.")]
 
@@ -115,9 +116,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def plan_tiles(
-    graph: Graph, sizes: Mapping[str, int], tile: list[str] | None, memory: str | None, approximate: bool
+    graph: Graph, sizes: Mapping[str, int], tile: list[str] | None, memory: str | None, approximate: bool, exact: bool
 ) -> "Tiling":
-    """Return the tiling that `--tile`, `--memory` and `--approximate` ask for, and print the planner's warnings.
+    """Return the tiling that `--tile`, `--memory`, `--approximate` and `--exact` ask for, and print any warnings.
 
     `sizes` gives the value of each symbol for the whole input.
     """
@@ -131,7 +132,7 @@ def plan_tiles(
             raise UsageError(f"--tile {text}: expected SYMBOL=SIZE, such as H=512")
         max_tile_sizes[match[1]] = int(match[2])
     with warnings.catch_warnings(record=True, action="always") as caught:
-        plan = tiling(graph, sizes, max_tile_sizes, memory=memory, approximate=approximate)
+        plan = tiling(graph, sizes, max_tile_sizes, memory=memory, approximate=approximate, exact=exact)
     for warning in caught or ():
         warn(f"warning: {warning.message}")
     return plan

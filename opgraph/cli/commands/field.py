@@ -18,7 +18,7 @@ from opgraph.analysis.receptive_fields.axis_field import AxisField, FieldPart
 from opgraph.analysis.receptive_fields.field import receptive_field
 from opgraph.cli.field_report import is_spatial, report_lines
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Approximate, Json, Memory, Model, TileSizes, plan_tiles
+from opgraph.cli.options import Approximate, ExactTile, Json, Memory, Model, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.errors import ShapeError, UsageError
 from opgraph.formats.files import atomic_write, naming_file_in_errors
@@ -35,6 +35,7 @@ def field(
         bool, typer.Option("--layers", help="Also list the field after each layer that widens or rescales it.")
     ] = False,
     tile: TileSizes = None,
+    exact: ExactTile = False,
     memory: Memory = None,
     approximate: Approximate = False,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Write a picture of the tiles.")] = None,
@@ -53,6 +54,8 @@ def field(
     Example: opgraph field unet.onnx --set H=2048 --set W=2048 --tile H=512,W=512 --draw tiles.svg
     """
     is_tiled = bool(tile or memory)
+    if exact and not tile:
+        raise UsageError("--exact needs --tile")
     if (draw or approximate) and not is_tiled:
         raise UsageError("--draw and --approximate need --tile or --memory")
     if draw is not None and draw.suffix.lower() != ".svg":
@@ -69,7 +72,7 @@ def field(
         result = receptive_field(graph, tensor, sizes=sizes)
         axes = result.axes
         layer_fields = result.layers() if layers else []
-        plan = plan_tiles(graph, _batch_of_one(graph) | sizes, tile, memory, approximate) if is_tiled else None
+        plan = plan_tiles(graph, _batch_of_one(graph) | sizes, tile, memory, approximate, exact) if is_tiled else None
     if plan is not None and draw is not None:
         with naming_file_in_errors(draw), atomic_write(draw) as file:
             file.write(plan.draw().encode())

@@ -14,7 +14,7 @@ import typer
 
 from opgraph.cli.input_arrays import read_inputs
 from opgraph.cli.loading import LoadOptions
-from opgraph.cli.options import Approximate, Json, Memory, Model, Runtime, TileSizes, plan_tiles
+from opgraph.cli.options import Approximate, ExactTile, Json, Memory, Model, Runtime, TileSizes, plan_tiles
 from opgraph.cli.output import print_json, print_lines, print_table
 from opgraph.comparison.runtimes import check_runtime, make_runner
 from opgraph.errors import EvaluationError, UsageError
@@ -42,6 +42,7 @@ def run(
     runtime: Runtime = "opgraph",
     output: Annotated[Path | None, _OUTPUT] = None,
     tile: TileSizes = None,
+    exact: ExactTile = False,
     memory: Memory = None,
     approximate: Approximate = False,
     as_json: Json = False,
@@ -51,6 +52,8 @@ def run(
     Example: opgraph run model.onnx --inputs in.npz --output out.npz
     """
     is_tiled = bool(tile or memory)
+    if exact and not tile:
+        raise UsageError("--exact needs --tile")
     if approximate and not is_tiled:
         raise UsageError("--approximate is for --tile or --memory")
     if output is not None and _holds_other_data(output):
@@ -60,7 +63,7 @@ def run(
     check_runtime(runtime)
     with naming_file_in_errors(model):
         _require_inputs(graph, feed)
-        plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate) if is_tiled else None
+        plan = plan_tiles(graph, _symbol_sizes(graph, feed), tile, memory, approximate, exact) if is_tiled else None
     if output is not None and _is_npy(output):
         _require_one_array(len(graph.outputs), output)
 

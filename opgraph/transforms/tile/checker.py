@@ -36,6 +36,7 @@ from opgraph.graph.axes import FactorKind
 from opgraph.graph.axis_map import Passage
 from opgraph.graph.sub_axes import SubAxis, sub_axis_at
 from opgraph.transforms.common import refusal
+from opgraph.transforms.tile.input_padding import InputPadding
 from opgraph.transforms.tile.valid_regions import SAME_POSITION, Domains, SizePair, TiledAxis
 
 InputRates = Mapping[tuple[str, int], Fraction]
@@ -95,6 +96,7 @@ class TileChecker:
         tile: The flow at the sizes of a tile.
         domains: The domains along each tiled symbol.
         obstacles: The reasons why tiles cannot be exact, as errors that name a node, in the order of the steps.
+        padding: What a tile must hold where it reaches past an input.
 
     Raises:
         AdaptationError: An input has a tiled symbol on two axes, or the two flows have different steps.
@@ -104,6 +106,7 @@ class TileChecker:
         self._whole, self.tile = whole, tile
         self.domains = {symbol: Domains() for symbol in rates}
         self.obstacles: list[OpgraphError] = []
+        self.padding = InputPadding(whole)
         self._relations: dict[int, _Relation] = {}
         for name, tensor in whole.inputs.items():
             self._relations[tensor] = self._relate_input(name, tensor, rates)
@@ -114,6 +117,7 @@ class TileChecker:
             for output_index, tensor in enumerate(whole_step.outputs):
                 if tensor in needed:
                     self._relations[tensor] = self._relate_output(_StepPair(whole_step, tile_step, output_index))
+            self.padding.follow(whole_step)
 
     def tiled_axes(self, tensor: int) -> Mapping[str, TiledAxis]:
         """Return where each tiled symbol runs in a tensor. A symbol along which it is not cut is left out."""
@@ -310,17 +314,19 @@ class TileChecker:
         input_size, output_size = tiled.size, self._size(step.output, whole.end.axis)
 
         # The window may be missing from one run, as when a Pad that is computed from the size adds nothing there.
-        no_window = SAME_POSITION._replace(border=either_reach.border)
+        no_window = SAME_POSITION._replace(border=either_reach.border, fill=either_reach.fill)
         whole_reach, tile_reach = whole.link.reach or no_window, tile.link.reach or no_window
         max_exact_length = _max_exact_length(step.whole.op)
         if not _are_same_window(whole_reach, tile_reach):
             reason = f"where it reads along {symbol} depends on the size, as with `align_corners`"
             self._add_obstacle(step.node, reason)
             whole_reach = tile_reach = _guess_reach(input_size.whole, output_size.whole)
-        elif max(output_size.whole, input_size.whole) > max_exact_length:
+        elif max(*output_size, *input_size) > max_exact_length:
             reason = f"it computes positions along {symbol} in float32, which rounds those past {max_exact_length:,}"
             self._add_obstacle(step.node, reason)
-        return TiledAxis(whole.end, tile.end, domains.add_window(tiled.domain, output_size, whole_reach, tile_reach))
+        pads_like_tile = domains.is_input(tiled.domain) and self.padding.matches(step.whole, index, whole_reach)
+        domain = domains.add_window(tiled.domain, output_size, whole_reach, tile_reach, pads_like_tile)
+        return TiledAxis(whole.end, tile.end, domain)
 
     def _follow_reshape(
         self, domains: Domains, tiled: TiledAxis, piece: SubAxis[int] | None, source: int, output: int

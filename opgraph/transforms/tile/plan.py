@@ -36,7 +36,8 @@ class Tile(NamedTuple):
     """One tile of a plan, as plain slices with one for each axis.
 
     Run the model on `feeds[name][tile.inputs[name]]`. For its output number `i`, then assign
-    `whole[i][tile.outputs[i]] = result[i][tile.keep[i]]`.
+    `whole[i][tile.outputs[i]] = result[i][tile.keep[i]]`. In a plan with `exact=True`, a tile may reach past the
+    input. Its slices then give only the part that exists, so take its inputs from `Tiling.tile_feeds`.
 
     Attributes:
         inputs: The part of each whole input to run on, by name.
@@ -61,7 +62,7 @@ class Cut(NamedTuple):
     """The extent of a tile along one symbol.
 
     Attributes:
-        extent: The range of the symbol that the tile covers.
+        extent: The range of the symbol that the tile covers. With `exact=True` it may reach past either end.
         inputs: For each input that has the symbol, by name, the axis and the range to read on it.
         outputs: For each output that has the symbol, by index, what the tile contributes to it.
     """
@@ -89,6 +90,8 @@ class Tiling:
     """Whether the tiles give the result of one run on the whole. It can be false only with `approximate`."""
     _cuts: dict[str, Sequence[Cut]] = attrs.field(repr=False)  # For each symbol that is cut, its cuts in order.
     _tile_shapes: tuple[tuple[int, ...], ...] = attrs.field(repr=False)  # The shapes of a tile's outputs.
+    # The inputs that are padded with zeros where a tile reaches past them. The others repeat their outermost values.
+    _zero_padded: frozenset[str] = attrs.field(default=frozenset(), repr=False)
 
     @property
     def overhead(self) -> float:
@@ -102,11 +105,7 @@ class Tiling:
         return map(self._make_tile, itertools.product(*self._cuts.values()))
 
     def __getitem__(self, index: int) -> Tile:
-        # This resolves a negative index, and raises an IndexError as lists do.
-        flat_index = range(len(self))[check_int(index, "the index of a tile", "plan[0]")]
-        counts = [len(cuts) for cuts in self._cuts.values()]
-        cut_indices = np.unravel_index(flat_index, counts or [1])
-        return self._make_tile([cuts[int(i)] for cuts, i in zip(self._cuts.values(), cut_indices)])
+        return self._make_tile(self._cuts_of(check_int(index, "the index of a tile", "plan[0]")))
 
     def __str__(self) -> str:
         if not self._cuts:
@@ -114,6 +113,8 @@ class Tiling:
         shape = ", ".join(f"{name}={self.tile[name]}" for name in self._cuts)
         counts = " x ".join(str(len(cuts)) for cuts in self._cuts.values())
         caveat = "" if self.is_exact else "; approximate"
+        if len(self) == 1:
+            return f"1 tile of {shape}{caveat}"
         return f"{counts} tiles of {shape}; the overlap adds {self.overhead:.0%}{caveat}"
 
     def run(
@@ -142,16 +143,11 @@ class Tiling:
         if isinstance(model, Graph) or not callable(model):  # Calling a graph would copy its nodes, not run them.
             call = "plan.run(lambda feeds: og.evaluate(graph, feeds), feeds)"
             raise wrong_kind_error(model, "model", "a function that runs the model on one tile", call)
-        check_by_input(feeds, self.inputs, "feeds", "array", "plan.run(model, DICT)")
-        for name, input_type in self.inputs.items():
-            if name not in feeds:
-                raise EvaluationError(f"input {name!r} is missing; expected {input_type}")
-            _check_shape(f"input {name!r}", feeds[name], input_type.static_shape)
+        self._check_feeds(feeds, "plan.run(model, DICT)")
         results = self._prepare_outputs(out)
         for tile_index in track(range(len(self)), "Tiles"):
             tile = self[tile_index]
-            tile_feeds = {name: _read_part(feeds[name], slices) for name, slices in tile.inputs.items()}
-            returned = model({**feeds, **tile_feeds})
+            returned = model(self.tile_feeds(tile_index, feeds))
             arrays = in_output_order(returned, list(self.outputs), "plan.run(lambda feeds: [output], feeds)")
             for index, name in enumerate(self.outputs):
                 _check_shape(f"a tile's output {name!r}", arrays[index], self._tile_shapes[index])
@@ -159,6 +155,26 @@ class Tiling:
             for array in *feeds.values(), *results:
                 _release_pages(array)
         return results
+
+    def tile_feeds(self, index: int, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the inputs of one tile, by name, padded where the tile reaches past the whole inputs in `feeds`.
+
+        Raises:
+            EvaluationError: An input is missing, or does not fit the plan.
+        """
+        cuts = self._cuts_of(check_int(index, "the index of a tile", "plan.tile_feeds(0, feeds)"))
+        self._check_feeds(feeds, "plan.tile_feeds(0, DICT)")
+        tile_feeds = dict(feeds)
+        for name, slices in self._make_tile(cuts).inputs.items():
+            part = _read_part(feeds[name], slices)
+            amounts = [(0, 0)] * part.ndim
+            for axis, positions in (cut.inputs[name] for cut in cuts if name in cut.inputs):
+                amounts[axis] = slices[axis].start - positions.start, positions.stop - slices[axis].stop
+            if any(map(any, amounts)):
+                # Repeating real values is the safer default, as a zero may lead to a division by zero or to a NaN.
+                part = np.pad(part, amounts) if name in self._zero_padded else np.pad(part, amounts, "edge")
+            tile_feeds[name] = part
+        return tile_feeds
 
     def draw(self) -> str:
         """Return an SVG picture of the tiles along the first two symbols that are cut.
@@ -168,17 +184,31 @@ class Tiling:
         """
         return _draw_tiles(self.sizes, self._cuts)
 
+    def _check_feeds(self, feeds: Mapping[str, Any], call: str) -> None:
+        check_by_input(feeds, self.inputs, "feeds", "array", call)
+        for name, input_type in self.inputs.items():
+            if name not in feeds:
+                raise EvaluationError(f"input {name!r} is missing; expected {input_type}")
+            _check_shape(f"input {name!r}", feeds[name], input_type.static_shape)
+
+    def _cuts_of(self, index: int) -> list[Cut]:
+        """Return the cuts of the tile with this index, one for each symbol."""
+        flat_index = range(len(self))[index]  # This resolves a negative index, and raises an IndexError as lists do.
+        counts = [len(cuts) for cuts in self._cuts.values()]
+        cut_indices = np.unravel_index(flat_index, counts or [1])
+        return [cuts[int(i)] for cuts, i in zip(self._cuts.values(), cut_indices)]
+
     def _make_tile(self, cuts: Sequence[Cut]) -> Tile:
         """Return the tile that has these cuts, one for each symbol."""
         inputs = {}
         for name, input_type in self.inputs.items():
             ranges = dict(cut.inputs[name] for cut in cuts if name in cut.inputs)
-            inputs[name] = _to_slices(input_type, ranges)
+            inputs[name] = _to_slices(input_type.static_shape, ranges)
         keep, targets = [], []
         for index, output_type in enumerate(self.outputs.values()):
             parts = [cut.outputs[index] for cut in cuts if index in cut.outputs]
-            keep.append(_to_slices(output_type, {part.axis: part.keep for part in parts}))
-            targets.append(_to_slices(output_type, {part.axis: part.target for part in parts}))
+            keep.append(_to_slices(self._tile_shapes[index], {part.axis: part.keep for part in parts}))
+            targets.append(_to_slices(output_type.static_shape, {part.axis: part.target for part in parts}))
         return Tile(inputs, tuple(keep), tuple(targets))
 
     def _prepare_outputs(self, out: Sequence[Any] | Mapping[str, Any] | None) -> list[Any]:
@@ -203,12 +233,12 @@ class Tiling:
         ]
 
 
-def _to_slices(tensor_type: TensorType, ranges: Mapping[int, range]) -> Slices:
-    """Return a slice for each axis of a tensor: the given range if there is one, and otherwise the whole axis."""
+def _to_slices(shape: Sequence[int] | None, ranges: Mapping[int, range]) -> Slices:
+    """Return a slice for each axis of a tensor: what exists of the given range, or else the whole axis."""
     slices = []
-    for axis, size in enumerate(tensor_type.static_shape or ()):
+    for axis, size in enumerate(shape or ()):
         positions = ranges.get(axis, range(size))
-        slices.append(slice(positions.start, positions.stop))
+        slices.append(slice(max(positions.start, 0), min(positions.stop, size)))
     return tuple(slices)
 
 
@@ -250,7 +280,8 @@ def _draw_tiles(sizes: Mapping[str, int], cuts: Mapping[str, Sequence[Cut]]) -> 
     scale = _LONGEST_SIDE / max((sizes[name] for name in shown), default=1)
     sides = []
     for name in shown:
-        tiles = [(cut.extent.start * scale, len(cut.extent) * scale) for cut in cuts[name]]
+        spans = [range(max(cut.extent.start, 0), min(cut.extent.stop, sizes[name])) for cut in cuts[name]]
+        tiles = [(span.start * scale, len(span) * scale) for span in spans]
         sides.append(_Side(sizes[name] * scale, tiles))
     # Of two symbols, the first runs down and the second across. A single one runs across a strip.
     down = sides[0] if len(sides) == 2 else _Side(_STRIP_HEIGHT, [(0, _STRIP_HEIGHT)])

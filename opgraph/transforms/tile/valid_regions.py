@@ -83,11 +83,16 @@ class ValidRegion(NamedTuple):
 
 
 class _Source(NamedTuple):
-    """An earlier domain that a domain reads, and the window by which it does so in the whole and in a tile."""
+    """An earlier domain that a domain reads, and the window by which it does so in the whole and in a tile.
+
+    `pads_like_tile` says that the window reads an input of the model, and pads it with the same values as a tile gets
+    where it reaches past that input's end.
+    """
 
     domain: int
     whole_reach: Reach
     tile_reach: Reach
+    pads_like_tile: bool = False
 
 
 class _Domain(NamedTuple):
@@ -118,6 +123,10 @@ class Domains:
         """Return how many positions the tile moves in a domain when its start moves by 1."""
         return self._domains[domain].rate
 
+    def is_input(self, domain: int) -> bool:
+        """Return whether a domain is that of an input's axis."""
+        return not self._domains[domain].sources
+
     @property
     def grid(self) -> int:
         """The number that a tile's start must be a multiple of, so that it moves by whole positions in each domain."""
@@ -127,10 +136,12 @@ class Domains:
         """Add the domain of an input's axis, and return its number."""
         return self._add(_Domain(size, rate, ()))
 
-    def add_window(self, source: int, size: SizePair, whole_reach: Reach, tile_reach: Reach) -> int:
+    def add_window(
+        self, source: int, size: SizePair, whole_reach: Reach, tile_reach: Reach, pads_like_tile: bool = False
+    ) -> int:
         """Add the domain that results from sliding a window over another, and return its number."""
         rate = self.rate(source) * Fraction(whole_reach.divisor, whole_reach.stride)
-        return self._add(_Domain(size, rate, [_Source(source, whole_reach, tile_reach)]))
+        return self._add(_Domain(size, rate, [_Source(source, whole_reach, tile_reach, pads_like_tile)]))
 
     def join(self, domains: Sequence[int]) -> int:
         """Return the domain of an op that combines these position by position. All must have one size and one rate."""
@@ -198,7 +209,9 @@ class Domains:
 
         stop = (valid_input.stop * reach.divisor - 1 - reach.last) // reach.stride + 1
         is_valid_to_far_border = valid_input.offset + size.tile == size.whole and valid_input.stop == size.tile
-        if is_valid_to_far_border and reflects:
+        if source.pads_like_tile and valid_input.offset + size.tile >= size.whole:
+            stop = _UNBOUNDED
+        elif is_valid_to_far_border and reflects:
             stop += size.tile - 1 - valid_input.start  # Each valid position but the last has a valid mirror image.
         elif is_valid_to_far_border:
             stop = _UNBOUNDED
