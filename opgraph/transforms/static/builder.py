@@ -47,6 +47,9 @@ def select(condition: Value, x: Value, otherwise: Value) -> Value:
     if x.dtype.is_integer and x.dtype.bits < 32 and x.dtype is not ElementType.UINT8:
         wide = ops.Where()(condition, cast_to(x, ElementType.INT32), cast_to(otherwise, ElementType.INT32))
         return cast_to(wide, x.dtype)
+    if x.dtype.is_float and x.dtype.bits < 32 and x.dtype is not ElementType.FLOAT16:
+        wide = ops.Where()(condition, cast_to(x, ElementType.FLOAT32), cast_to(otherwise, ElementType.FLOAT32))
+        return cast_to(wide, x.dtype)
     return ops.Where()(condition, x, otherwise)
 
 

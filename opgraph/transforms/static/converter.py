@@ -15,10 +15,9 @@ from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import as_dim
 from opgraph.errors import AdaptationError, OpgraphError
-from opgraph.graph import Graph, Node, Value, parameter
+from opgraph.graph import Node, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.axis_map import axis_map
-from opgraph.graph.inference.assumptions import gather_assumptions
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import as_values, propagate_annotations
@@ -31,7 +30,6 @@ from opgraph.transforms.static.padded import Padded, capacity, real_size
 from opgraph.transforms.static.reshaping import reshape
 from opgraph.transforms.static.rules import FLOW_RULES, REWRITES, RULES
 from opgraph.transforms.static.rules.tables import Converted, load_contrib_rules
-from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import TensorType
 
 
@@ -214,15 +212,6 @@ class Converter(Transformer[Converted]):
             elif len(layout) == 1 and real_size(layout) != size:  # It is an equal formula, but a longer one.
                 x = x._replace(layout=(*x.layout[:axis], (layout[0]._replace(size=size),), *x.layout[axis + 1 :]))
         return x
-
-
-def check_formulas_hold(graph: Graph, sizes: RealSizes) -> None:
-    """Raise an `AdaptationError` if the bounds go past a limit that inference has assumed for a size's formula."""
-    for assumption in gather_assumptions(graph.infer(), extra_assumptions={}):
-        # A Loop assumes only that it makes a trip. Without one, its stacked outputs are empty in any case.
-        if not assumption.node.op.is_a(ops.Loop) and not sizes.proves(assumption.condition):
-            reason = f"its sizes have formulas only if {assumption.condition}, which the bounds do not ensure"
-            raise refusal(assumption.outer_node, f"{reason}: {assumption.reason}")
 
 
 def _refusal(node: Node, reason: str) -> OpgraphError:

@@ -31,7 +31,7 @@ from opgraph.transforms.common import (
 from opgraph.transforms.static.bounds import SizedModel, SizeLike, apply_sizes, check_original_formulas, stored_size
 from opgraph.transforms.static.builder import Builder
 from opgraph.transforms.static.caches import fit_to_input, match_caches
-from opgraph.transforms.static.converter import Converter, check_formulas_hold
+from opgraph.transforms.static.converter import Converter
 from opgraph.transforms.static.cut_advice import with_cut_advice
 from opgraph.transforms.static.overhead import measure_overhead
 from opgraph.transforms.static.padded import Extent, Padded
@@ -116,7 +116,6 @@ def _build_static_model(
     symbols = {variable: size_inputs[name] for name, variable in input_symbols(source).items()}
     builder = Builder(RealSizes(facts.merge(refinement_of(source).facts), symbols))
 
-    check_formulas_hold(source, builder.sizes)
     inputs = {value: _padded_input(value, declared[value.name], model, builder.sizes) for value in source.inputs}
     converter = Converter(builder, inputs)
     converter.run(source.nodes)
