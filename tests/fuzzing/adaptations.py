@@ -16,6 +16,7 @@ from tests.fuzzing.differences import describe_difference
 from tests.transforms.static.support import why_not_static, with_hostile_padding
 
 BATCH_SIZE = 3
+_NEVER_INFERRED = ("StringNormalizer",)  # For these ops, `onnx` finds no fixed shape whatever the inputs are.
 
 
 def _with_leading_axes(model, names):
@@ -143,12 +144,13 @@ def check_padding(model, cases, is_undefined):
     return counts
 
 
-def check_static_shapes(model, runs, seed):
+def check_static_shapes(model, runs, is_valid, seed):
     """Make the model static for bounds that cover some runs, and repeat those runs with hostile padding.
 
     Args:
         model: The original model.
         runs: Triples of the symbols' sizes, a feed at those sizes, and the outputs that it gives.
+        is_valid: Whether ONNX's checker accepts the original, so that it must accept the result too.
         seed: Chooses how far the bounds reach past the sizes of the runs.
     """
     if not runs:
@@ -176,6 +178,6 @@ def check_static_shapes(model, runs, seed):
         cropped = {name: np.asarray(outputs[name][(*map(slice, shape), ...)]) for name, shape in shapes.items()}
         difference = describe_difference(cropped, expected)
         assert not difference, f"{where} it differs: {difference}"
-    reason = why_not_static(static)
-    assert reason is None, f"made static for {bounds}, {reason}"
+    reason = why_not_static(static) if is_valid else None
+    assert reason is None or any(op in reason for op in _NEVER_INFERRED), f"made static for {bounds}, {reason}"
     return Counter(["static: same"])

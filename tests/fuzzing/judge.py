@@ -115,12 +115,13 @@ def judge(generator, transforms=True):
     # Where the runtime's pooling departs from the spec, the conversion to IR follows the spec.
     if transforms and reliable_cases and not any("leaves dilations" in text for text in valid.unknowns):
         runs = [(case.feed, _outputs(model, case), case.tensors | case.feed) for case in reliable_cases[:2]]
-        seed = generator.count
-        counts += check_conversions(model, runs, _passes_the_checker(model), seed)
+        seed, is_valid = generator.count, _passes_the_checker(model)
+        counts += check_conversions(model, runs, is_valid, seed)
         counts += check_batching(model, reliable_cases[0].sizes, reliable_cases[0].feed, seed)
         counts += check_padding(model, [(case.sizes, case.feed) for case in cases[:4]], _result_is_undefined)
         accepted = [case for case in reliable_cases if valid.accepts(case.sizes) is not False]
-        counts += check_static_shapes(model, [(x.sizes, x.feed, _outputs(model, x)) for x in accepted[:4]], seed)
+        sized_runs = [(case.sizes, case.feed, _outputs(model, case)) for case in accepted[:4]]
+        counts += check_static_shapes(model, sized_runs, is_valid, seed)
     return counts
 
 

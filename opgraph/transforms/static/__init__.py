@@ -14,4 +14,6 @@ Throughout, *real* means not padding, and *exact* means equal to the original's 
 - `sliding` lays the window of a convolution or a pooling over a padded tensor.
 - `converter` visits the nodes. Most need only `by_factors`, which reads the op's description of its axes. The ops
   that compute with sizes or positions have `rules`.
+- `containers` describes sequences and optionals, and picks between the results of branches and of a loop's trips.
+  `harmless` keeps the integers that the old model never computes with from stopping a runtime.
 """

@@ -49,3 +49,9 @@ def test_a_model_from_ir(tmp_path):
     report = og.make_static(graph, dict.fromkeys(sizes, (1, 4)))
     feeds = random_feeds(model, {"N": 2, "T": 3}, np.random.default_rng(0))
     compare_at(session(model), session(og.to_onnx(graph)), report, feeds, sizes)
+
+
+def test_an_unpooling_to_a_given_shape_gets_a_shape_that_onnx_finds():
+    constants = "<int64[1, 1, 2] at = {1, 2}, int64[3] shape = {1, 1, 5}>"
+    nodes = "y = MaxUnpool <kernel_shape = [2], strides = [2]> (x, at, shape)"
+    check_static(f"(float[1, 1, T] x) => (float[?, ?, ?] y) {constants} {{ {nodes} }}", {"T": 2})

@@ -12,6 +12,7 @@ from opgraph.dims import Dim
 from opgraph.dims.expr import ZERO, product
 from opgraph.errors import AdaptationError
 from opgraph.graph import Node, Value
+from opgraph.graph.value import as_values
 from opgraph.graph.window import PadType
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
@@ -22,7 +23,7 @@ from opgraph.ops.pooling.sliding import Pool
 from opgraph.transforms.static.builder import Builder, along_axis
 from opgraph.transforms.static.by_factors import PaddingLeaks
 from opgraph.transforms.static.padded import Padded
-from opgraph.transforms.static.rules.tables import REWRITES, RULES, output_dims
+from opgraph.transforms.static.rules.tables import FLOW_RULES, REWRITES, RULES, Conversion, Converted, output_dims
 from opgraph.transforms.static.sizes import RealSizes
 from opgraph.transforms.static.sliding import SlidingAxis, SlidingWindows
 from opgraph.types import ElementType
@@ -144,6 +145,13 @@ def _may_hold_only_pads(sizes: RealSizes, axis: SlidingAxis) -> bool:
 def _adaptive_pool(_sizes: RealSizes, node: Node) -> Outputs:
     assert isinstance(node.op, AdaptivePool)
     return adaptive_pool_by_gathering(node.op, *node.inputs)
+
+
+@FLOW_RULES.register(ops.MaxUnpool)
+def _max_unpool_to_given_shape(conversion: Conversion, node: Node) -> list[Converted] | None:
+    """Replace the node even if nothing is padded, as `onnx` infers no shape for a MaxUnpool that is given one."""
+    assert isinstance(node.op, ops.MaxUnpool)
+    return None if node.input(2) is None else conversion.convert(as_values(unpool_as_scatter(node.op, *node.inputs)))
 
 
 @REWRITES.register(ops.MaxUnpool)

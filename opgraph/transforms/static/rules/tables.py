@@ -9,7 +9,8 @@ on the old node's inputs, with symbolic shapes. Those are then converted in turn
 tried only if the description of the axes is not enough.
 
 A function in `FLOW_RULES` is for an op on subgraphs, sequences or optionals. It takes the current `Conversion`
-and the old node, and returns the new form of each output. It is tried before everything else.
+and the old node, and returns the new form of each output. It is tried before everything else, and so can also
+replace a node that has no padding and would otherwise be copied.
 """
 
 import importlib
