@@ -14,6 +14,7 @@ run, and keeps their indices and divisors harmless at all other times.
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -168,13 +169,14 @@ def _stack(builder: Builder, items: Sequence[Padded], output: Value) -> Padded:
 @FLOW_RULES.register(ops.Scan, BatchedScan, ops.SequenceMap)
 def _as_loop(conversion: Conversion, node: Node) -> Sequence[Converted]:
     op = node.op
+    operands: Sequence[Any] = node.operands  # Only the lengths of a batched Scan may be left out.
     if isinstance(op, BatchedScan):
-        outputs = batched_scan_as_nested_scans(op, *node.operands)
+        outputs = batched_scan_as_nested_scans(op, *operands)
     elif isinstance(op, ops.Scan):
-        outputs = scan_as_loop(op, *node.operands)
+        outputs = scan_as_loop(op, *operands)
     else:
         assert isinstance(op, ops.SequenceMap)
-        outputs = sequence_map_as_loop(op, *node.operands)
+        outputs = sequence_map_as_loop(op, *operands)
     if outputs is None:
         raise AdaptationError("a Scan whose samples have lengths of their own is not supported")
     return conversion.convert(as_values(outputs))
