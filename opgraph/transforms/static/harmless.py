@@ -39,7 +39,7 @@ def make_harmless(
         dividend, divisor = results
         assert dividend is not None and divisor is not None
         # Dividing the least integer by -1 overflows, which stops the processor as dividing by 0 does.
-        if dividend.value.dtype in _INDEX_TYPES and _may_hold_minus_one(divisor.value):
+        if dividend.value.dtype in _INDEX_TYPES and may_hold_minus_one(divisor.value):
             results[0] = builder.mask(dividend, dividend.padded_axes, 0)
     return results
 
@@ -50,5 +50,6 @@ def _may_stop_runtime(node: Node, index: int, x: Value) -> bool:
     return is_index_or_divisor and not is_data_input(node.op, index) and not x.tensor_type.is_constant
 
 
-def _may_hold_minus_one(x: Value) -> bool:
+def may_hold_minus_one(x: Value) -> bool:
+    """Return whether a tensor is not known to be free of -1."""
     return x.constant is None or bool(np.any(x.constant == -1))

@@ -37,6 +37,8 @@ class Builder:
 
     Attributes:
         histories: How many earlier positions are read of each tensor. Tensors are numbered as they are first read.
+        uniform_chunks: The chunks that are the same at every position and in every step, such as zeros as long as the
+            recording. They can have any delay without a state.
     """
 
     def __init__(self, timeline: Timeline, real_count: Value, planned_histories: Mapping[int, int]) -> None:
@@ -44,6 +46,7 @@ class Builder:
         self.states = States()
         self.clock = Clock(timeline, real_count, self.states)
         self.histories: dict[int, int] = {}
+        self.uniform_chunks: set[Value] = set()
         self._planned_histories = planned_histories
         self._numbers: dict[tuple[Value, int], int] = {}
         self._buffers: dict[tuple[int, int], Value] = {}
@@ -61,7 +64,13 @@ class Builder:
     def delayed(self, x: Streamed, delay: int = 0) -> Streamed:
         """Return the tensor without a pending border, and with this delay or, if that is too short, the least one."""
         delay = max(delay, x.delay, self.least_delay(x, x.per_step, x.length))
+        if self.is_uniform(x):
+            return x._replace(delay=delay)
         return x._replace(value=self.read(x, Span(x.per_step, -delay, x.per_step)), delay=delay, border=None)
+
+    def is_uniform(self, x: Streamed) -> bool:
+        """Return whether a tensor is the same at every position."""
+        return x.border is None and x.value in self.uniform_chunks
 
     def with_border(self, x: Streamed, before: int, after: int, length: Dim, mode: str, fill: float = 0) -> Streamed:
         """Return the tensor with padding at its ends, which makes it this long. No node is built until it is read."""

@@ -2,26 +2,33 @@
 
 For each node, the first of these that works is taken:
 
-1. A node that has nothing to do with time is copied.
+1. Sizes that are free of time, such as the batch size of a streamed tensor, are built from their formulas.
 2. One of the op's `RULES` builds it.
-3. If the op's description of its axes says that it works position by position along time, or only reshapes, it is
+3. A node that has nothing to do with time is copied.
+4. If the op's description of its axes says that it works position by position along time, or only reshapes, it is
    copied once its inputs have the same delay.
-4. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
+5. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
 """
 
 from collections.abc import Sequence
 
 from opgraph import ops
+from opgraph.dims import Dim
+from opgraph.dims.expr import as_dim
 from opgraph.errors import OpgraphError
 from opgraph.graph import Node, Value
 from opgraph.graph.adoption import copy_node
+from opgraph.graph.inference.session import depends_only_on_inputs
+from opgraph.graph.leaves import Sizes
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import as_values, propagate_annotations
 from opgraph.transforms.common import refusal
 from opgraph.transforms.stream.builder import Builder
-from opgraph.transforms.stream.pointwise import run_pointwise
+from opgraph.transforms.stream.pointwise import is_random, run_pointwise
 from opgraph.transforms.stream.rules import REWRITES, RULES
+from opgraph.transforms.stream.rules.randomness import check_not_seeded, drawn_once
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
+from opgraph.types import TensorType
 
 
 class Converter(Transformer[Converted]):
@@ -56,19 +63,22 @@ class Converter(Transformer[Converted]):
         return self._builder.delayed(result) if isinstance(result, Streamed) else result
 
     def _convert(self, node: Node, inputs: list[Converted | None]) -> Sequence[Converted]:
-        if all(x is None or isinstance(x, Value) for x in inputs) and not RULES.matching(node.op):
-            return copy_node(node, inputs).outputs  # type: ignore[arg-type]
+        values = [x for x in inputs if x is None or isinstance(x, Value)]
+        is_free_of_time = len(values) == len(inputs)
+        sizes = None if is_free_of_time else self._rebuild_sizes(node)
+        if sizes is not None:
+            return [sizes]
         for rule in RULES.matching(node.op):
             outputs = rule(self._builder, node, *inputs)
             if outputs is not None:
                 return [outputs] if isinstance(outputs, Converted) else outputs
-        if all(x is None or isinstance(x, Value) for x in inputs):
-            return copy_node(node, inputs).outputs  # type: ignore[arg-type]
+        if is_free_of_time:
+            copies = copy_node(node, values).outputs
+            return [drawn_once(self._builder, value) for value in copies] if is_random(node) else copies
         try:
+            check_not_seeded(node)
             return run_pointwise(self._builder, node, inputs)
         except CannotStream as obstacle:
-            if obstacle in inputs:
-                raise
             reason = obstacle
 
         for rewrite in REWRITES.matching(node.op):
@@ -80,6 +90,18 @@ class Converter(Transformer[Converted]):
             outputs = self.run_decomposition(decomposed)
             return [reason if isinstance(output, CannotStream) else output for output in outputs]
         raise reason
+
+    def _rebuild_sizes(self, node: Node) -> Value | None:
+        """Build a node's result from its formulas, if it consists of sizes that are free of time, such as the batch."""
+        timeline, result = self._builder.timeline, node.outputs[0].local_type if len(node.outputs) == 1 else None
+        if not isinstance(result, TensorType) or result.elements is None or result.static_shape is None:
+            return None
+        if not result.dtype.is_integer or not all(isinstance(size, Dim | int) for size in result.elements):
+            return None
+        sizes = tuple(timeline.facts.simplify(as_dim(size)) for size in result.elements)
+        if any(timeline.depends_on_time(size) or not depends_only_on_inputs(size) for size in sizes):
+            return None
+        return Sizes(dims=sizes, shape=result.static_shape, dtype=result.dtype)()
 
     def _finish(self, node: Node, old: Value, new: Converted) -> Converted:
         """Give a new value the old one's name and annotations, or have an obstacle name the model's node."""

@@ -9,10 +9,11 @@ from opgraph.graph import Node, Value
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.axes import Factor, FactorKind
 from opgraph.graph.axis_map import AxisMap, axis_map
-from opgraph.graph.sub_axes import SubAxis, exact_quotient, locate_sub_axis
 from opgraph.graph.traits import is_data_input
-from opgraph.transforms.batch.batch_dim import reshape_to, with_dim
+from opgraph.transforms.batch.batch_dim import reshape_to
+from opgraph.transforms.static.harmless import may_hold_minus_one
 from opgraph.transforms.stream.builder import Builder
+from opgraph.transforms.stream.reshaping import reshape
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 from opgraph.types import TensorType
 
@@ -54,31 +55,35 @@ def available(x: Converted | None) -> Streamed | Value | None:
 def run_pointwise(builder: Builder, node: Node, inputs: Sequence[Converted | None]) -> list[Converted]:
     """Return the outputs of a copy of the node on chunks, or raise `CannotStream`."""
     if node.op.is_view and isinstance(inputs[0], Streamed):
-        return [_reshape(builder, node, inputs[0])]
+        return [reshape(builder, inputs[0], real_dims(builder, node.inputs[0]), real_dims(builder, node.outputs[0]))]
     operands = list(map(available, inputs))
     streams = {index: x for index, x in enumerate(operands) if isinstance(x, Streamed)}
     factor = _factor_of_time(describe_axes(builder, node), streams)
-    first = next(iter(streams.values()))
-    for x in streams.values():
-        if (x.outer, x.inner) != (first.outer, first.inner) or not builder.timeline.are_equal(x.length, first.length):
-            raise CannotStream(f"its inputs, of lengths {first.length} and {x.length}, are not proved to line up")
     for place in factor.inputs:
         if place.tensor not in streams and real_dims(builder, node.inputs[place.tensor])[place.axis] != 1:
             raise CannotStream(f"its input {place.tensor} has a value for each position of a recording of one length")
 
-    delay = max(max(x.delay, builder.least_delay(x, x.per_step, x.length)) for x in streams.values())
+    streams = _line_up(builder, node, factor, streams)
     values = [x if x is None or isinstance(x, Value) else x.value for x in operands]
     for index, x in streams.items():
-        values[index] = _safe_operand(builder, node, index, builder.delayed(x, delay))
+        values[index] = _safe_operand(builder, node, index, x)
+    is_uniform = not is_random(node) and all(values[index] in builder.uniform_chunks for index in streams)
 
-    output_axes = {place.tensor: place.axis for place in factor.outputs}
+    first, output_axes = next(iter(streams.values())), {place.tensor: place.axis for place in factor.outputs}
     outputs: list[Converted] = []
     for index, value in enumerate(copy_node(node, values).outputs):
-        if index in output_axes:
-            outputs.append(first._replace(value=value, axis=output_axes[index], delay=delay, border=None))
-        else:
+        if index not in output_axes:
             outputs.append(CannotStream(f"its output {index} depends on where in the whole input a position lies"))
+            continue
+        outputs.append(first._replace(value=value, axis=output_axes[index]))
+        if is_uniform:
+            builder.uniform_chunks.add(value)
     return outputs
+
+
+def is_random(node: Node) -> bool:
+    """Return whether a node may give other results in each run."""
+    return not node.op.is_deterministic_for([None if value is None else value.local_type for value in node.operands])
 
 
 def _factor_of_time(axes: AxisMap | None, streams: dict[int, Streamed]) -> Factor:
@@ -94,28 +99,52 @@ def _factor_of_time(axes: AxisMap | None, streams: dict[int, Streamed]) -> Facto
     return factors.pop()
 
 
+def _line_up(builder: Builder, node: Node, factor: Factor, streams: dict[int, Streamed]) -> dict[int, Streamed]:
+    """Return the streamed inputs with the same layout, length and delay, and without borders."""
+    varying = {index: x for index, x in streams.items() if not builder.is_uniform(x)} or streams
+    lead, place = next(iter(varying.values())), factor.outputs[0]
+    size = real_dims(builder, node.outputs[place.tensor])[place.axis]
+    broadcasting = {link.input for link in factor.links if link.broadcasts}
+    lined_up = {}
+    for index, x in streams.items():
+        if index not in varying and x.outer * x.length * x.inner == lead.outer * lead.length * lead.inner:
+            x = x._replace(per_step=lead.per_step, length=lead.length, outer=lead.outer, inner=lead.inner, delay=0)
+        if (x.outer, x.inner) != (lead.outer, lead.inner):
+            raise CannotStream("its inputs have time merged with other sizes in different ways")
+        lined_up[index] = stretched(builder, x, size, index in broadcasting)
+
+    delay = max(max(x.delay, builder.least_delay(x, x.per_step, x.length)) for x in lined_up.values())
+    return {index: builder.delayed(x, delay) for index, x in lined_up.items()}
+
+
+def stretched(builder: Builder, x: Streamed, size: Dim, broadcasts: bool) -> Streamed:
+    """Return a tensor whose time axis an op gives this size, or raise `CannotStream` if it may have another.
+
+    An input that `broadcasts` may also have a single position. So `x + upsample(downsample(x))` runs if the length is
+    even, but also if it is 1, and then adds `x` to both of the other input's positions. An edge border does the same.
+    """
+    timeline = builder.timeline
+    if size == x.outer * x.length * x.inner:
+        return x
+    length = size // (x.outer * x.inner)
+    missing = timeline.difference_range(length, x.length)
+    if missing is None or (missing != (0, 0) and not (broadcasts and x.has_own_axis)):
+        raise CannotStream(f"its input of length {x.length} is not proved to line up with its result, of {length}")
+    if missing == (0, 0):
+        return x
+    return builder.with_border(x, 0, max(missing[1], 0), length, "edge")._replace(length=length)
+
+
 def _safe_operand(builder: Builder, node: Node, index: int, x: Streamed) -> Value:
     """Return a chunk. If it holds indices or divisors, those outside the recording are made harmless."""
-    if not x.value.dtype.is_integer or is_data_input(node.op, index):
+    # Dividing the least integer by -1 overflows, which stops the processor as dividing by 0 does.
+    may_overflow = node.op.is_a((ops.Div, ops.Mod)) and index == 0 and may_hold_minus_one(node.inputs[1])
+    if not x.value.dtype.is_integer or builder.is_uniform(x) or (is_data_input(node.op, index) and not may_overflow):
         return x.value
-    if not x.has_own_axis:
-        raise CannotStream(f"its input {index} holds indices, in an axis that holds more than time")
-    return builder.masked(x, x.newest, fill=int(node.op.is_elementwise))
-
-
-def _reshape(builder: Builder, node: Node, x: Streamed) -> Streamed:
-    """Reshape a chunk. Time must end up within one axis."""
-    source, target = real_dims(builder, node.inputs[0]), real_dims(builder, node.outputs[0])
-    timed = [axis for axis, dim in enumerate(target) if builder.timeline.depends_on_time(dim)]
-    # Time is given a size of its own here, since its formula may be written differently in the two shapes.
-    found = None
-    if len(timed) == 1 and exact_quotient(target[timed[0]], x.length, builder.timeline.facts) is not None:
-        source = with_dim(source, x.axis, x.outer * x.length * x.inner)
-        target = with_dim(target, timed[0], target[timed[0]] // x.length * x.length)
-        found = locate_sub_axis(SubAxis(x.axis, x.outer, x.length), source, target)
-    if found is None:
-        raise CannotStream(f"it spreads time over several axes of the shape {list(target)}")
-    x, inner = builder.delayed(x), found.rest(target)
-    dims = with_dim(target, found.axis, found.outer * inner * x.per_step)
-    value = ops.Identity()(x.value) if x.value.tensor_type.dims == dims else reshape_to(x.value, dims)
-    return x._replace(value=value, axis=found.axis, outer=found.outer, inner=inner)
+    fill = int(node.op.is_elementwise)
+    if x.has_own_axis:
+        return builder.masked(x, x.newest, fill)
+    dims = x.value.tensor_type.dims
+    split = [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]]
+    apart = Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
+    return reshape_to(builder.masked(apart, x.newest, fill), dims)
