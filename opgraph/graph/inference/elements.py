@@ -24,11 +24,13 @@ from opgraph.errors import OpgraphError, ShapeError, UsageError
 from opgraph.graph.attributes import largest_integer_attribute
 from opgraph.graph.execution.result_checks import as_results, check_results
 from opgraph.graph.inference.context import Context
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.op import Op
 from opgraph.types import Array, ElementType, Tensor, TensorType, ValueType
 from opgraph.types.value_types import Elements, has_tracked_elements, inner_tensor_type
 
 _MAX_VALUE_SYMBOLS = 8  # The longest vector whose unknown elements get symbols.
+_MAX_CLAMPED_DATA = 4  # The most elements of one tensor that keep a formula for which `_is_clamped_data` holds.
 _MAX_COEFFICIENT = 1 << 62  # A formula with a greater coefficient could not be built from int64 nodes.
 _MAX_INTEGER_ATTRIBUTE = 256  # A kernel's work may grow with its attributes, however small its inputs and outputs are.
 
@@ -129,6 +131,9 @@ def _to_elements(array: Array, ctx: Context, computed_in: ElementType | None) ->
 
 def _simplify(items: Sequence[Any], facts: Facts) -> Elements | None:
     """Return the elements with each formula in its simplest form, or None if none of them is known."""
+    if len(items) > _MAX_CLAMPED_DATA and sum(map(_is_clamped_data, items)) > _MAX_CLAMPED_DATA:
+        # Such elements are usually indices that were brought into range, not sizes, and each is slow to simplify.
+        items = [None if _is_clamped_data(item) else item for item in items]
     elements = []
     is_any_known = not items
     for item in items:
@@ -137,6 +142,11 @@ def _simplify(items: Sequence[Any], facts: Facts) -> Elements | None:
         elements.append(item)
         is_any_known = is_any_known or item is not None
     return tuple(elements) if is_any_known else None
+
+
+def _is_clamped_data(item: object) -> bool:
+    """Return whether an element is a formula with a minimum or a maximum, which depends on the values of an input."""
+    return type(item) is Dim and item.is_clamped and not depends_only_on_inputs(item)
 
 
 def simplify_element(item: Any, facts: Facts) -> object:
