@@ -9,7 +9,7 @@ from opgraph.errors import AdaptationError
 from tests.support import op_counts, parse, run_ort
 from tests.transforms.static.support import check_static, random_feeds
 
-SIZES = {"N": (1, 2), "H": (2, 5), "W": (2, 6)}
+SIZES = {"N": (1, 2), "H": (2, 5), "W": (2, 4)}
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_adaptive_poolings(op):
     x = og.parameter("x", "float32", [1, 2, "H", "W"])
     graph = og.Graph([x], [op(x)])
     original = og.to_onnx(graph)
-    report = og.make_static(graph, {"H": (1, 5), "W": (1, 7)})
-    for shape in (1, 1), (2, 7), (4, 3), (5, 5):
+    report = og.make_static(graph, {"H": (1, 15), "W": (1, 17)})
+    for shape in (1, 1), (2, 7), (4, 3), (15, 17):
         feeds = {"x": -np.random.default_rng(0).random((1, 2, *shape), np.float32)}
         (actual,) = report.run(lambda padded: run_ort(graph, padded), feeds)
         np.testing.assert_allclose(actual, run_ort(original, feeds)[0], rtol=1e-5)

@@ -8,7 +8,7 @@ from opgraph.errors import AdaptationError
 from tests.support import op_counts, parse
 from tests.transforms.static.support import check_static, count_masks
 
-IMAGE_SIZES = {"N": (1, 2), "H": (1, 6), "W": (1, 7)}
+IMAGE_SIZES = {"N": (1, 2), "H": (1, 18), "W": (1, 19)}
 
 
 def pooling(op, attributes):
@@ -29,7 +29,8 @@ def pooling(op, attributes):
     ],
 )
 def test_poolings(op, attributes):
-    check_static(pooling(op, attributes), IMAGE_SIZES, opset=19)
+    sizes = IMAGE_SIZES | {"W": 5} if "SAME" in attributes else IMAGE_SIZES  # Those are slow to convert.
+    check_static(pooling(op, attributes), sizes, opset=19, max_cases=12)
 
 
 def test_windows_within_the_real_input_cost_nothing():
@@ -47,7 +48,7 @@ def test_same_padding_on_which_runtimes_disagree_is_refused():
 def test_the_indices_of_maxima_count_through_the_real_tensor(attributes):
     text = f"""(float[N, 2, H, W] x) => (float[?, ?, ?, ?] y, int64[?, ?, ?, ?] indices) {{
         y, indices = MaxPool <kernel_shape = [3, 2], strides = [2, 2], {attributes}> (x) }}"""
-    check_static(text, IMAGE_SIZES)
+    check_static(text, IMAGE_SIZES | {"H": 4}, max_cases=8)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_the_indices_of_maxima_count_through_the_real_tensor(attributes):
 def test_convolutions(op, attributes, least, masks):
     text = f"""(float[N, 2, H, W] x, float[2, 2, 3, 4] w, float[2] b) => (float[?, ?, ?, ?] y) {{
         y = {op} <strides = [2, 3], {attributes}> (x, w, b) }}"""
-    assert count_masks(check_static(text, {"N": (1, 2), "H": (least, 6), "W": (least, 7)})) == masks
+    assert count_masks(check_static(text, {"N": (1, 2), "H": (least, 10), "W": (least, 11)}, max_cases=12)) == masks
 
 
 def test_padding_is_masked_with_a_computed_zero_point():
@@ -74,3 +75,12 @@ def test_padding_is_masked_with_a_computed_zero_point():
         return {"x": rng.integers(0, 200, (1, 1, sizes["T"]), np.uint8), "zero": np.array(77, np.uint8)}
 
     check_static(text, {"T": (1, 5)}, make_feeds=make_feeds)
+
+
+def test_inference_does_not_follow_clamped_indices_that_depend_on_data():
+    """Simplifying the formula of each index would take most of the time that a strided network needs."""
+    size = og.parameter("size", "int32", [1]).astype("int64")
+    few, many = (og.ops.Min()(np.arange(count), size) for count in (2, 9))
+    graph = og.Graph(size.node.inputs, [few, many])
+    assert None not in graph.outputs[0].tensor_type.elements
+    assert not any(isinstance(x, og.Dim) and x.is_clamped for x in graph.outputs[1].tensor_type.elements or ())

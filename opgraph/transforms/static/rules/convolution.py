@@ -51,7 +51,7 @@ def _transposed_convolution(builder: Builder, node: Node, x: Padded, w: Padded, 
         # The output may be longer than what the input reaches, and zeros in the input make up for that.
         x = builder.relayout(x, axis, (Extent(x.dims[axis], max(x.shape[axis], -(-size // stride) + 1)),))
     without_pads = op.evolve(auto_pad="explicit", pads_begin=(), pads_end=(), output_shape=())
-    full = without_pads(builder.mask(x, spatial_axes, 0).value, *_parameter_values(x, (w, *bias)))
+    (full,) = Node(without_pads, [builder.mask(x, spatial_axes, 0).value, *_parameter_values(x, (w, *bias))]).outputs
     y = Padded(full, (x.layout[0], *Padded.whole(full).layout[1:]))
     for axis, size, pad in zip(spatial_axes, output_sizes, pads_begin):
         layout = unpadded_axis(size)

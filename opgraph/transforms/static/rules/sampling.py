@@ -40,13 +40,13 @@ def _grid_sample(builder: Builder, node: Node, x: Padded, grid: Padded) -> Padde
 @REWRITES.register(ops.GridSample)
 def _grid_sample_by_gathering(_sizes: RealSizes, node: Node) -> Value | None:
     assert isinstance(node.op, ops.GridSample)
-    return grid_sample_by_gathering(node.op, *node.operands)
+    return grid_sample_by_gathering(node.op, *node.inputs)
 
 
 @REWRITES.register(ops.AffineGrid)
 def _affine_grid(_sizes: RealSizes, node: Node) -> Value | None:
     assert isinstance(node.op, ops.AffineGrid)
-    return affine_grid_as_arithmetic(node.op, *node.operands)
+    return affine_grid_as_arithmetic(node.op, *node.inputs)
 
 
 @RULES.register(ops.RoiAlign)
