@@ -24,6 +24,7 @@ LAYERS = [
     "analysis",
     "formats",
     "nn builders comparison transforms",
+    "precision",
     "cli",
     "__init__ __main__",
 ]

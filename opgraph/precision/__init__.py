@@ -1,0 +1,12 @@
+"""Converts a float32 model to float16, and keeps in float32 what float16 would break.
+
+The conversion makes one choice for each node: it runs in float16, or it stays as it is. A Cast goes wherever the two
+kinds meet. So a tensor stays in float32 all the way only if its producer and its users all stay.
+
+- `choices` holds the nodes that stay, each with its cause.
+- `retyping` builds the converted model from those choices.
+- `reasoning` finds the nodes that must stay at some accepted size, without running the model.
+- `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
+  blame if the outputs are still too far off.
+- `driver` runs these stages, and `report` describes the result.
+"""
