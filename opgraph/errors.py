@@ -128,7 +128,7 @@ class KernelError(EvaluationError):
 
 
 class AdaptationError(OpgraphError, ValueError):
-    """A model cannot be given a batch axis, be padded or be run in tiles without changing what it computes."""
+    """A model cannot be given a batch axis, be padded, tiled or streamed without changing what it computes."""
 
 
 class LimitError(OpgraphError):

@@ -3,6 +3,8 @@
 The machinery of `compare` does the work, with a `ModelPair` whose second model has its inputs padded and its outputs
 cropped. Each set of sizes is tried with two kinds of padding. NaN and huge integers show nearly every leak, but a
 maximum or a comparison may swallow a NaN, so large ordinary numbers are tried as well.
+
+The step of a stream is checked in the same way. Its padding is what fills the chunks after the input has ended.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,7 +45,7 @@ def compare_with_padded_runs(
     Args:
         original: The model with symbolic sizes.
         static: The model with fixed shapes.
-        run_padded: The method `run` of the report that `make_static` has returned.
+        run_padded: The method `run` of the report that `make_static` or `make_streaming` has returned.
         sizes: The sizes of the static model's symbols to try.
         replaced: The original's other symbols, as formulas of those.
         runtime: As for `compare`.
@@ -123,6 +125,7 @@ class _RealAndPadded(ModelPair):
     def __init__(self, first: Graph, second: Graph, runtime: str, run_padded: Callable[..., Sequence[Array]]) -> None:
         super().__init__(first, second, runtime)
         self.inputs = {value.name: value.name for value in second.inputs}
+        self.outputs = {value.name: value.name for value in second.outputs}
         self.padding = _harmful_padding
         self._run_padded = run_padded
 

@@ -6,7 +6,7 @@ from typing import Any
 from opgraph import ops
 from opgraph.arguments import wrong_kind_error
 from opgraph.dims import Condition
-from opgraph.errors import AdaptationError, EvaluationError, GraphError, OpgraphError
+from opgraph.errors import AdaptationError, EvaluationError, FormatError, GraphError, LimitError, OpgraphError
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.assumed import set_assumed
@@ -20,6 +20,8 @@ from opgraph.types.value_types import without_sizes
 
 FUSION_PASSES = ("fuse-composites", "fuse-into-weights")
 """A transform that rebuilds a model simplifies it on the way, but without these passes."""
+
+_OPSET_WITH_ALL_OPS = 13  # From this opset on, every node that masks and indices need can be written.
 
 
 def refusal(node: Node, reason: str) -> OpgraphError:
@@ -75,11 +77,11 @@ def assemble_model(
         if old not in named_outputs:
             is_same_input = new in inputs and new.name == old.name
             named_outputs[old] = new if is_same_input else ops.Identity()(new)
-    # The new nodes have inherited the old names, so those of the outputs must first be freed.
-    output_names = {value.name for value in old_model.outputs}.union(further_outputs)
+    # The new nodes have inherited the old names, so those of the inputs and outputs must first be freed.
+    reserved = {value.name for value in (*inputs, *old_model.outputs)}.union(further_outputs)
     for node in detached_nodes([*outputs, *further_outputs.values()]):
         for value in node.outputs:
-            if value.name in output_names and value not in inputs:
+            if value.name in reserved and value not in inputs:
                 value.name = ""
     for old, new in named_outputs.items():
         new.name, new.source = old.name, old.source
@@ -118,6 +120,30 @@ def correct_misread_sizes(graph: Graph) -> None:
 def _static_reshape_target(value: Value) -> list[int]:
     """Return a value's shape with 0 for each symbolic size, which tells a Reshape to copy that size from its input."""
     return [dim.value or 0 for dim in value.tensor_type.known_dims or ()]
+
+
+def check_onnx_agrees(graph: Graph, title: str) -> None:
+    """Raise an `AdaptationError` if the model's opset is too old for it, or `onnx`'s inference contradicts a shape.
+
+    `title` is what the error calls the model, such as "the static model".
+    """
+    # Importing `onnx` takes long, and the other transforms do without it.
+    from opgraph.formats.onnx.checking.api import problems_when_saved
+    from opgraph.formats.onnx.checking.problems import ProblemKind
+
+    try:
+        problems = problems_when_saved(graph)
+    except (FormatError, LimitError) as reason:
+        opset = graph.opsets.get("", _OPSET_WITH_ALL_OPS)
+        if isinstance(reason, FormatError) and opset < _OPSET_WITH_ALL_OPS:  # Before opset 9, there is no Where.
+            advice = f"first convert the model, as with `opgraph convert --opset {_OPSET_WITH_ALL_OPS}`"
+            raise AdaptationError(f"opset {opset} lacks ops that {title} needs; {advice}") from None
+        return  # A model that ONNX cannot express may still be saved as IR.
+    for problem in problems:
+        if problem.is_fault and problem.kind in (ProblemKind.DECLARED_SHAPE, ProblemKind.INVALID_INPUTS):
+            error = AdaptationError(f"ONNX Runtime would not load {title}: {problem}")
+            error.node = next((node for node in graph.nodes if str(node) == problem.node), None)
+            raise error
 
 
 def in_output_order(returned: Sequence[Any] | Mapping[str, Any], names: Sequence[str], call: str) -> list[Any]:

@@ -16,16 +16,16 @@ import sympy
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.valid import joint_conditions, tensor_shapes
 from opgraph.arguments import check_kind, wrong_kind_error
-from opgraph.dims import Condition, Dim, at_least, dim, symbol
+from opgraph.dims import Condition, Dim, dim, symbol
 from opgraph.dims.atoms import INF, Symbol
-from opgraph.dims.conditions import TRUE, ConditionKind, conjuncts
-from opgraph.dims.expr import as_dim, from_atom
+from opgraph.dims.conditions import ConditionKind, conjuncts
+from opgraph.dims.expr import as_dim
 from opgraph.dims.keys import SymbolLike, by_name
-from opgraph.errors import AdaptationError, ShapeError, UsageError, unknown_name_error
+from opgraph.errors import AdaptationError, UsageError, unknown_name_error
 from opgraph.graph import Graph
-from opgraph.graph.assumed import set_assumed
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.node import parameter_op
+from opgraph.transforms.symbols import replace_symbols, runnable_sizes, solve_for
 from opgraph.types import TensorType
 from opgraph.wording import format_sizes, join_first
 
@@ -81,23 +81,23 @@ def apply_sizes(graph: Graph, sizes: Mapping[SymbolLike, SizeLike]) -> SizedMode
     original_symbols = set(graph.symbols)
     symbolic = graph if original_symbols <= given.keys() else graph.clone()
 
-    _replace_symbols(graph, {name: size for name, size in replaced.items() if name in original_symbols})
+    replace_symbols(graph, {name: size for name, size in replaced.items() if name in original_symbols})
     for name, declared in input_symbols(graph).items():
         if name not in bounds and declared.upper != INF:
             bounds[name] = _check_bounds(name, max(int(declared.lower), 0), int(declared.upper))
     replaced |= _assume_bounds(graph, bounds)
 
     derived: list[str] = []
-    valid = _valid_sizes(graph)
+    valid = runnable_sizes(graph)
     while missing := [name for name in graph.symbols if name not in bounds]:
         found = _derive(graph, valid, missing) or _read_mask_length(symbolic, missing, replaced, bounds)
         if not found:
             raise _missing_sizes_error(missing, bounds)
         single = {name: as_dim(low) for name, (low, high) in bounds.items() if low == high}
-        _replace_symbols(graph, {name: size.substitute(single) for name, size in found.items()})
+        replace_symbols(graph, {name: size.substitute(single) for name, size in found.items()})
         replaced = {name: size.substitute(found) for name, size in replaced.items()} | found
         derived += found
-        valid = _valid_sizes(graph)
+        valid = runnable_sizes(graph)
 
     model = SizedModel(graph.clone(), graph, valid, bounds, replaced, tuple(derived))
     _check_magnitudes(model)
@@ -180,20 +180,6 @@ def _resolve_formulas(graph: Graph, given: Mapping[str, Dim | Bounds]) -> dict[s
     return formulas
 
 
-def _replace_symbols(graph: Graph, sizes: Mapping[str, Dim]) -> None:
-    """Put numbers and formulas in the place of symbols. The bounds that those were declared with still hold."""
-    declared = input_symbols(graph)
-    set_assumed(graph, [*graph.assumed, *(_within_bounds(declared[name]) for name in sizes)])
-    own = {name: from_atom(variable) for name, variable in declared.items()}  # These carry their bounds.
-    graph.assume({name: size.substitute(own) for name, size in sizes.items()})
-
-
-def _within_bounds(declared: Symbol) -> Condition:
-    plain = symbol(declared.name)
-    upper_limit = TRUE if declared.upper == INF else at_least(int(declared.upper), plain)
-    return at_least(plain, int(declared.lower)) & upper_limit
-
-
 def _assume_bounds(graph: Graph, bounds: Mapping[str, Bounds]) -> dict[str, Dim]:
     """Narrow the graph's symbols to the bounds, and return those that its own declarations then leave only one size."""
     narrowed: dict[str, int | str] = {}
@@ -210,20 +196,6 @@ def _assume_bounds(graph: Graph, bounds: Mapping[str, Bounds]) -> dict[str, Dim]
     }
 
 
-def _valid_sizes(graph: Graph) -> ValidSizes:
-    """Return the sizes that the model accepts, or raise a `ShapeError` if there are none."""
-    context = "the model runs at none of these sizes"
-    try:
-        graph.infer()
-        valid = ValidSizes(graph)
-    except ShapeError as error:
-        raise error.add_location(context) from None
-    if valid.is_empty or valid.accepts({}) is False:
-        violations = valid.violations({})
-        raise ShapeError(f"{context}: {violations[0]}" if violations else context)
-    return valid
-
-
 # Symbols that the caller has left out.
 
 
@@ -235,7 +207,7 @@ def _derive(graph: Graph, valid: ValidSizes, missing: list[str]) -> dict[str, Di
     for condition in joint_conditions(valid):
         for part in conjuncts(condition):
             for name in missing if part.kind is ConditionKind.EQ else ():
-                formula = _solve_for(name, part)
+                formula = solve_for(name, part)
                 if formula is not None and formula.symbols.isdisjoint(missing):
                     return {name: formula}
     return _sizes_of_defaults(graph, missing)
@@ -269,7 +241,7 @@ def _read_mask_length(
         sums = set()
         for condition in conditions:
             for comparison in _comparisons(condition) if name in condition.symbols else ():
-                formula = _solve_for(name, comparison)
+                formula = solve_for(name, comparison)
                 if formula is not None and _is_sum_of_two_lengths(formula):
                     sums.add(formula.substitute(replaced))
         if len(sums) == 1 and (length := sums.pop()).symbols <= bounds.keys():
@@ -289,21 +261,6 @@ def _is_sum_of_two_lengths(formula: Dim) -> bool:
     """Return whether a formula is like `past + seq` or `past + 1`."""
     are_plain = all(len(atoms) <= 1 and all(isinstance(atom, Symbol) for atom in atoms) for atoms in formula.terms)
     return are_plain and list(formula.terms.values()) == [1, 1]
-
-
-def _solve_for(name: str, comparison: Condition) -> Dim | None:
-    """Return the size of a symbol at which both sides of a comparison are equal, or None unless it is linear in that.
-
-    An inequality counts only if it is a lower limit for the symbol.
-    """
-    variable = next((variable for variable in comparison.variables if variable.name == name), None)
-    coefficient = 0 if variable is None else comparison.dim.terms.get((variable,), 0)
-    if variable is None or coefficient == 0 or (comparison.kind is ConditionKind.GE and coefficient < 0):
-        return None
-    rest = comparison.dim - coefficient * from_atom(variable)
-    if name in rest.symbols:
-        return None
-    return (-rest if coefficient > 0 else rest) // abs(coefficient)
 
 
 def _missing_sizes_error(missing: list[str], bounds: Mapping[str, Bounds]) -> UsageError:

@@ -11,7 +11,7 @@ from opgraph.dims import Dim, at_least
 from opgraph.dims.conditions import TRUE, all_of
 from opgraph.dims.expr import as_dim
 from opgraph.dims.keys import SymbolLike
-from opgraph.errors import AdaptationError, FormatError, LimitError, UsageError
+from opgraph.errors import AdaptationError, UsageError
 from opgraph.graph import Graph, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
@@ -23,6 +23,7 @@ from opgraph.passes import simplify
 from opgraph.transforms.common import (
     FUSION_PASSES,
     assemble_model,
+    check_onnx_agrees,
     check_stateless,
     correct_misread_sizes,
     refusal,
@@ -38,8 +39,6 @@ from opgraph.transforms.static.padded import Extent, Padded
 from opgraph.transforms.static.report import StaticShapes, pad_to, record_in_metadata
 from opgraph.transforms.static.sizes import RealSizes
 from opgraph.types import Tensor, TensorType
-
-_OPSET_WITH_ALL_OPS = 13  # From this opset on, every node that masks and indices need can be written.
 
 
 def make_static(
@@ -130,7 +129,8 @@ def _build_static_model(
     result = assemble_model(source, new_inputs, [outputs[value.name].value for value in source.outputs], assumed=())
     correct_misread_sizes(result)
     _check_static(result)
-    _check_onnx_agrees(result)
+    result.saves_shapes = True
+    check_onnx_agrees(result, "the static model")
 
     valid = _limited_by_caches(model, [outputs[name] for name in caches.values()])
     greatest = model.valid.nearest(model.greatest) or model.greatest
@@ -214,25 +214,3 @@ def _check_static(graph: Graph) -> None:
         for value in node.outputs:
             if not isinstance(value.local_type, TensorType) or value.local_type.static_shape is None:
                 raise refusal(node, f"its output would have no fixed shape, but be {value.local_type}")
-
-
-def _check_onnx_agrees(graph: Graph) -> None:
-    """Raise an `AdaptationError` if the model's opset is too old for it, or `onnx`'s inference contradicts a shape."""
-    # Importing `onnx` takes long, and the other transforms do without it.
-    from opgraph.formats.onnx.checking.api import problems_when_saved
-    from opgraph.formats.onnx.checking.problems import ProblemKind
-
-    graph.saves_shapes = True
-    try:
-        problems = problems_when_saved(graph)
-    except (FormatError, LimitError) as reason:
-        opset = graph.opsets.get("", _OPSET_WITH_ALL_OPS)
-        if isinstance(reason, FormatError) and opset < _OPSET_WITH_ALL_OPS:  # Before opset 9, there is no Where.
-            advice = f"first convert the model, as with `opgraph convert --opset {_OPSET_WITH_ALL_OPS}`"
-            raise AdaptationError(f"opset {opset} lacks ops that the static model needs; {advice}") from None
-        return  # A model that ONNX cannot express may still be saved as IR.
-    for problem in problems:
-        if problem.is_fault and problem.kind in (ProblemKind.DECLARED_SHAPE, ProblemKind.INVALID_INPUTS):
-            error = AdaptationError(f"ONNX Runtime would not load the static model: {problem}")
-            error.node = next((node for node in graph.nodes if str(node) == problem.node), None)
-            raise error

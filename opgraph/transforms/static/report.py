@@ -10,9 +10,7 @@ import numpy as np
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.valid import exact_solution
 from opgraph.arguments import wrong_kind_error
-from opgraph.dims import Dim, equal, symbol
-from opgraph.dims.facts import find_example
-from opgraph.dims.fixed_point import solve_conditions
+from opgraph.dims import Dim, symbol
 from opgraph.dims.solver import SizeSet
 from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
@@ -20,6 +18,7 @@ from opgraph.graph.argument_checks import check_by_input
 from opgraph.graph.execution.input_checks import InputChecker
 from opgraph.transforms.common import in_output_order
 from opgraph.transforms.static.overhead import Overhead
+from opgraph.transforms.symbols import complete_sizes
 from opgraph.types import Array, TensorType
 from opgraph.wording import format_sizes, join_first
 
@@ -142,25 +141,13 @@ class StaticShapes:
             equations += zip(dims, array.shape)
         checker.check_formulas()
 
-        sizes = self._solve_sizes(checker.sizes, equations)
+        known = complete_sizes(checker.sizes, equations)
+        # A symbol that can have only one size is in no shape any more.
+        sizes = {name: int(known.get(name, self.replaced.get(name, low))) for name, (low, _) in self.bounds.items()}
         for name in self.bounds.keys() & feeds.keys():
             if np.ravel(feeds[name]).tolist() != [sizes[name]]:
                 raise EvaluationError(f"the shapes of the inputs give {name}={sizes[name]}, found {feeds[name]!r}")
         return arrays, sizes
-
-    def _solve_sizes(self, known: dict[str, int], equations: list[tuple[Dim, int]]) -> dict[str, int]:
-        """Complete the sizes with those of the symbols that no axis has alone, such as the K of `2*K`."""
-        open_equations = {dim: size for dim, size in equations if not dim.symbols <= known.keys()}
-        if open_equations:
-            conditions = [equal(dim.substitute(known), size) for dim, size in open_equations.items()]
-            wanted = {variable for dim in open_equations for variable in dim.variables if variable.name not in known}
-            example = find_example(solve_conditions(conditions), wanted, min_size=0) or {}
-            known = known | {variable.name: size for variable, size in example.items()}
-            if any(dim.evaluate(known) != size for dim, size in equations):
-                found = ", ".join(f"{dim} = {size}" for dim, size in open_equations.items())
-                raise EvaluationError(f"no sizes within the bounds give {found}")
-        # A symbol that can have only one size is in no shape any more.
-        return {name: int(known.get(name, self.replaced.get(name, low))) for name, (low, _) in self.bounds.items()}
 
     def _check_sizes(self, sizes: dict[str, int]) -> None:
         for name, (low, high) in self.bounds.items():
