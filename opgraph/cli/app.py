@@ -46,6 +46,7 @@ _COMMANDS = {
     "batch": _Command("adapt", "Give the model a batch axis."),
     "pad": _Command("adapt", "Add padding so that the model takes any input size."),
     "static": _Command("adapt", "Fix every shape, and stay exact for all smaller inputs."),
+    "stream": _Command("stream", "Turn a model of whole recordings into one step of a stream."),
     "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
     "run": _Command("run", "Run the model, whole or in tiles."),
     "draw": _Command("draw", "Draw the graph."),

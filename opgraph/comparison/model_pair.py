@@ -39,7 +39,7 @@ class ModelPair:
         # An input that has a default is fed only if the feed happens to have its name.
         self.inputs |= {value.name: value.name for value in second.inputs if value not in second.required_inputs}
         self.outputs = outputs or {x.name: y.name for x, y in pair_values(first.outputs, second.outputs)}
-        self._first_runner = _repeatable_runner(first, runtime)
+        self._first_runner = repeatable_runner(first, runtime)
         self._second_runner: Runner | None = None
 
     def run_first(self, feed: Feed) -> Mapping[str, object]:
@@ -50,7 +50,7 @@ class ModelPair:
         """Return the second model's outputs, under the first model's names."""
         if self._second_runner is None:
             # The model is loaded this late so that a failure to load counts as a failure to run, which is a difference.
-            self._second_runner = _repeatable_runner(self.second, self.runtime)
+            self._second_runner = repeatable_runner(self.second, self.runtime)
         results = self._second_runner({self.inputs[name]: data for name, data in feed.items() if name in self.inputs})
         return {first_name: results[second_name] for first_name, second_name in self.outputs.items()}
 
@@ -64,7 +64,7 @@ class ModelPair:
         return self.with_graphs(first, second, tensors)
 
 
-def _repeatable_runner(graph: Graph, runtime: str) -> Runner:
+def repeatable_runner(graph: Graph, runtime: str) -> Runner:
     """Return a runner that gives the same results whenever it gets the same inputs.
 
     A runtime's random ops go on to new numbers with each run, so a model that has any is loaded anew each time.

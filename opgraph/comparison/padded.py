@@ -7,6 +7,7 @@ maximum or a comparison may swallow a NaN, so large ordinary numbers are tried a
 The step of a stream is checked in the same way. Its padding is what fills the chunks after the input has ended.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.comparison.comparator import Comparator, TrialInput
 from opgraph.comparison.inputs.distributions import POSITIVE, STANDARD
 from opgraph.comparison.inputs.generator import InputGenerator
-from opgraph.comparison.model_pair import Feed, ModelPair
+from opgraph.comparison.model_pair import Feed, ModelPair, repeatable_runner
 from opgraph.comparison.results import Comparison
 from opgraph.comparison.seeding import without_randomness
 from opgraph.dims import Dim
@@ -124,12 +125,11 @@ class _RealAndPadded(ModelPair):
 
     def __init__(self, first: Graph, second: Graph, runtime: str, run_padded: Callable[..., Sequence[Array]]) -> None:
         super().__init__(first, second, runtime)
-        self.inputs = {value.name: value.name for value in second.inputs}
-        self.outputs = {value.name: value.name for value in second.outputs}
         self.padding = _harmful_padding
         self._run_padded = run_padded
+        self._load_second = functools.cache(lambda: repeatable_runner(second, runtime))
 
     def run_second(self, feed: Feed) -> Mapping[str, object]:
         with np.errstate(all="ignore"):
-            results = self._run_padded(super().run_second, feed, padding=self.padding)
+            results = self._run_padded(self._load_second(), feed, padding=self.padding)
         return {value.name: result for value, result in zip(self.first.outputs, results)}

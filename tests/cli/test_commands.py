@@ -27,6 +27,7 @@ COMMANDS = [
     "batch",
     "pad",
     "static",
+    "stream",
     "diff",
     "run",
     "draw",

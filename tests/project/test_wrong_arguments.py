@@ -45,6 +45,16 @@ ARRAY = np.ones((1, 1, 4), np.float32)
 MODEL = og.to_onnx(Scene().graph)
 PATTERN = passes.Pattern(ops.Relu, "x")
 
+
+@functools.cache
+def relu_stream():
+    return og.make_streaming(Scene().graph, "H", 4)
+
+
+def echo_step(feeds):
+    return [feeds["x"], [0, 4], *(feeds[name] for name in relu_stream().states)]
+
+
 SAMPLES = {
     "None": lambda s: None,
     "a str": lambda s: "relu",
@@ -132,6 +142,7 @@ RIGHT = {
     "region.where": lambda s: {2: range(1)},
     "Tiling.run.model": lambda s: lambda feeds: [feeds["x"]],
     "StaticShapes.run.model": lambda s: lambda feeds: [feeds["x"]],
+    **dict.fromkeys(["Stream.run.model", "Stream.start.model"], lambda s: echo_step),
     "feeds": lambda s: {"x": ARRAY},
     "layer": lambda s: builders.ReLULayer("relu"),
     **dict.fromkeys(["opaque.inputs", "reduction.inputs", "scan.inputs", "scan.outputs"], lambda s: [(0, 1)]),
@@ -147,6 +158,8 @@ INSTANCES = {
     "Op": lambda s: ops.Softmax(),
     "PartialShape": lambda s: s.x.shape,
     "StaticShapes": lambda s: og.make_static(s.graph, {"H": (1, 4)}),
+    "Stream": lambda s: relu_stream(),
+    "StreamRunner": lambda s: relu_stream().start(echo_step),
     "TensorType": lambda s: s.x.type,
     "Tiling": lambda s: og.tiling(s.graph, {"H": 4}, {"H": 2}),
     "Value": lambda s: s.value,
@@ -156,7 +169,7 @@ INSTANCES = {
 CALLED_BY_OPGRAPH = re.compile(
     r"(Condition|Dim|Value|Context|Match|Attribute|OpSpec|Function|TypeInfo|AxisField|BodyCost|BranchRules|Constraint"
     r"|Explanation|NodeCost|SizeRule|Step|Summary|Comparison|Difference|Trial|PassReport|PassRun|Padding|Tile|Tiling)"
-    r"|StaticShapes|FieldPart"
+    r"|StaticShapes|Stream|StreamRunner|FieldPart"
     r"|Factor|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
     r"|(Context|Match|Attribute|AttributeVisitor|Pass)\.\w+|main|Node\.attach_location"
     r"|Window\.(?!draw|output_sizes)\w+"

@@ -5,7 +5,9 @@ In each step, every tensor that runs along time gets a fixed number of new posit
 earlier steps are kept in states, so nothing is computed twice. The step also counts where it is in the recording, so
 that masks can put each layer's own padding at the true start and end. The design follows tract's pulsing.
 
-- `driver` checks the arguments and runs the stages, and `report` describes the result and runs it.
+- `driver` runs the stages: `source` prepares the model, `conversion` converts it, and `assembly` builds the step.
+  If the model cannot stream, `parts` finds the largest part that could.
+- `interface` and `report` describe the result. `runner` drives it, with the input that `recording` checks and holds.
 - `timeline` knows how long each tensor is, and `clock` builds the nodes that say where a step lies in it.
 - `streamed` describes a tensor that arrives in chunks, and `builder` keeps its history and reads windows from it.
 - `converter` visits the nodes, and handles the pointwise ones. The ops that work along time have `rules`.

@@ -19,7 +19,7 @@ class States:
 
     def new(self, purpose: str, dtype: ElementType, dims: Sequence[Dim | int]) -> Value:
         """Return a new input that holds what `update` was given in the step before. `purpose` goes into its name."""
-        state = parameter(f"{purpose}_{len(self.pairs)}", dtype, list(dims))
+        state = parameter(purpose, dtype, list(dims))
         self.pairs[state] = None
         return state
 

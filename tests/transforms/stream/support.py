@@ -24,15 +24,15 @@ def drive(step, stream, feeds, sizes):
     pieces = {name: [] for name in stream.outputs}
     for count in range(100_000):
         real = min(max(sizes[stream.symbol] - count * stream.chunk, 0), stream.chunk)
-        step_feeds = {**feeds, **states, stream.symbol: np.array([real], np.int32)}
+        step_feeds = {**feeds, **states, stream.count_input: np.array([real], np.int32)}
         for name, (axis, per_step, *_) in stream.inputs.items():
             piece = feeds[name][(slice(None),) * axis + (slice(count * per_step, (count + 1) * per_step),)]
             step_feeds[name] = with_hostile_padding(piece, (*piece.shape[:axis], per_step, *piece.shape[axis + 1 :]))
         results = dict(zip([info.name for info in step.get_outputs()], step.run(None, step_feeds)))
         states = {name: results[output] for name, output in stream.states.items()}
         for name, output in stream.outputs.items():
-            pieces[name].append(results[name].take(range(*results[f"{name}_range"]), output.axis))
-        if all(results[f"{name}_range"][1] < output.per_step for name, output in stream.outputs.items()):
+            pieces[name].append(results[name].take(range(*results[output.range_output]), output.axis))
+        if all(results[output.range_output][1] < output.per_step for name, output in stream.outputs.items()):
             assert real < stream.chunk
             return results | {
                 name: np.concatenate(pieces[name], output.axis) for name, output in stream.outputs.items()
