@@ -414,7 +414,7 @@ def _links_for_size(op: Resize, axis: int, old: Dim, new: Dim) -> list[Link]:
     if old.is_known and old == new:
         return identity_links(0, [axis])
     if old.value and new.value:
-        reach = _reach(op, old.value, new.value, Fraction(new.value, old.value))
+        reach = resize_reach(op, old.value, new.value, Fraction(new.value, old.value))
         return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
     factor = (new // old).value if old.is_known and new.is_known and not old.is_static else None
     if factor is not None and new == old * factor:
@@ -427,7 +427,7 @@ def _links_for_scale(op: Resize, axis: int, old: Dim, new: Dim, scale: object) -
     if scale == 1:
         return identity_links(0, [axis])
     if old.value and new.value and old != new and isinstance(scale, float):
-        reach = _reach(op, old.value, new.value, Fraction(scale))
+        reach = resize_reach(op, old.value, new.value, Fraction(scale))
         return [Link(input=0, axis=axis, output_axis=axis, reach=reach)]
     if not old.is_static and isinstance(scale, float) and math.isfinite(scale):
         return _links_at_any_size(op, axis, Fraction(scale))
@@ -445,7 +445,7 @@ def _links_at_any_size(op: Resize, axis: int, scale: Fraction) -> list[Link]:
         is_same_at_every_size = 0 < scale < 1 and mode in ("asymmetric", "half_pixel", "tf_half_pixel_for_nn")
     if not is_same_at_every_size:
         return []
-    reach = _reach(op, scale.denominator, scale.numerator, scale)
+    reach = resize_reach(op, scale.denominator, scale.numerator, scale)
     return [Link(input=0, axis=axis, output_axis=axis, reach=reach)] if reach.is_regular else []
 
 
@@ -466,7 +466,7 @@ def _exact_step_and_start(op: Resize, size: int, new_size: int, scale: Fraction)
     return 1 / scale, half / scale - half
 
 
-def _reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
+def resize_reach(op: Resize, size: int, new_size: int, scale: Fraction) -> Reach:
     """Return the window of inputs that each output reads along one axis.
 
     An output at position `p` reads the integers strictly between `p + low` and `p + high`. Multiplying by a common

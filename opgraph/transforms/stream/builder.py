@@ -20,8 +20,10 @@ from opgraph.transforms.batch.batch_dim import reshape_to, with_dim
 from opgraph.transforms.static.builder import along_axis, number_as_array, select
 from opgraph.transforms.stream.clock import Clock, Span, clamp
 from opgraph.transforms.stream.states import States
-from opgraph.transforms.stream.streamed import Border, Streamed
+from opgraph.transforms.stream.streamed import Border, CannotStream, Streamed
 from opgraph.transforms.stream.timeline import Timeline
+
+_MAX_NESTED_BORDERS = 8  # Borders are read recursively, so a longer chain of them is broken up.
 
 
 class Builder:
@@ -50,15 +52,16 @@ class Builder:
         self._planned_histories = planned_histories
         self._numbers: dict[tuple[Value, int], int] = {}
         self._buffers: dict[tuple[int, int], Value] = {}
-        self._reads: dict[tuple[Streamed, Span], Value] = {}
+        self._reads: dict[tuple[Streamed, Span, int], Value] = {}
 
     def least_delay(self, x: Streamed, per_step: int, length: Dim) -> int:
         """Return a lower limit for the delay of a tensor of this rate and length that is computed from `x`."""
         delay = max(self.timeline.least_delay(length), 0)
-        if x.border is not None and x.border.before and x.border.mode != "constant":
-            # The first position cannot be made before the position that it copies has arrived.
-            copied = x.border.before if x.border.mode == "reflect" else 0
-            delay = max(delay, (x.border.source.delay + copied) // x.per_step * per_step)
+        for border in x.borders:
+            if border.before > 0 and border.mode in ("edge", "reflect"):
+                # The first position cannot be made before the position that it copies has arrived.
+                copied = border.before if border.mode == "reflect" else 0
+                delay = max(delay, (border.source.delay + copied) // x.per_step * per_step)
         return delay
 
     def delayed(self, x: Streamed, delay: int = 0) -> Streamed:
@@ -72,41 +75,63 @@ class Builder:
         """Return whether a tensor is the same at every position."""
         return x.border is None and x.value in self.uniform_chunks
 
-    def with_border(self, x: Streamed, before: int, after: int, length: Dim, mode: str, fill: float = 0) -> Streamed:
-        """Return the tensor with padding at its ends, which makes it this long. No node is built until it is read."""
-        if not before and not after:
-            return x
-        inner = x.border
-        if inner is not None and mode == inner.mode == "constant" and fill == inner.fill:
-            border = inner._replace(before=inner.before + before, after=inner.after + after)
-        else:
+    def with_border(
+        self, x: Streamed, before: int, length: Dim, mode: str = "constant", fill: float | Value = 0
+    ) -> Streamed:
+        """Return the tensor with its ends padded or cropped. No node is built until it is read.
+
+        Args:
+            x: A tensor whose time has an axis of its own.
+            before: How many positions are added at the start, or cut off if it is negative.
+            length: The new length. It settles what is added or cut off at the end.
+            mode: As for `Border`.
+            fill: As for `Border`.
+        """
+        added = self.timeline.difference_range(length, x.length + before)
+        if added is None:
+            raise CannotStream(f"it turns the length {x.length} into {length}, which is more than a change at the ends")
+        least_delay = self.timeline.least_delay(length)
+        if before == 0 and added == (0, 0) and x.delay >= least_delay:
+            return x._replace(length=length)
+        if len(x.borders) >= _MAX_NESTED_BORDERS:
             x = self.delayed(x)
-            border = Border(before, after, mode, fill, x)
-        return x._replace(delay=x.delay - before, length=length, border=border)
+        delay = max(x.delay - before, least_delay)
+        if before <= 0 and added[1] <= 0:
+            mode, fill = "constant", 0
+        return x._replace(delay=delay, length=length, border=Border(before, max(added[1], 0), mode, fill, x))
 
-    def read(self, x: Streamed, span: Span) -> Value:
-        """Return the positions of a span, which must not end after the newest chunk does."""
+    def read(self, x: Streamed, span: Span, extent: int = 1) -> Value:
+        """Return the positions of a span, which must not end after the newest chunk does.
+
+        Args:
+            x: The tensor.
+            span: The positions.
+            extent: A promise that each position that matters lies in a window of this many positions, which is within
+                both the span and the tensor. A border of copies then needs less history.
+        """
         assert span.per_step == x.per_step and span.end <= x.per_step - x.delay
-        if (x, span) not in self._reads:
+        if (x, span, extent) not in self._reads:
             is_newest_chunk = x.border is None and span == x.newest
-            self._reads[x, span] = x.value if is_newest_chunk else self._build_read(x, span)
-        return self._reads[x, span]
+            self._reads[x, span, extent] = x.value if is_newest_chunk else self._build_read(x, span, extent)
+        return self._reads[x, span, extent]
 
-    def masked(self, x: Streamed, span: Span, fill: float, at_start: bool = True, at_end: bool = True) -> Value:
-        """Read a span of a tensor whose time has an axis of its own, with a number in the positions outside it."""
-        value = self.read(x, span)
-        starts_as_fill = x.delay == 0 and fill == 0 and x.border is None  # The state's first zeros serve as padding.
-        at_start = at_start and span.first < 0 and not starts_as_fill
+    def masked(
+        self, x: Streamed, span: Span, fill: float | Value, at_start: bool = True, at_end: bool = True, extent: int = 1
+    ) -> Value:
+        """Read a span of a tensor whose time has an axis of its own, with `fill` in the positions outside it."""
+        value = self.read(x, span, extent)
+        at_start = at_start and span.first < 0 and not (_is_zero(fill) and _starts_with_zeros(x))
         if not at_start and not at_end:
             return value
         is_real = self.clock.is_real(span, at_start, x.length if at_end else None)
-        return select(along_axis(is_real, x.axis, value.ndim), value, constant(number_as_array(fill, value.dtype)))
+        filler = fill if isinstance(fill, Value) else constant(number_as_array(fill, value.dtype))
+        return select(along_axis(is_real, x.axis, value.ndim), value, filler)
 
-    def _build_read(self, x: Streamed, span: Span) -> Value:
+    def _build_read(self, x: Streamed, span: Span, extent: int) -> Value:
         if not x.has_own_axis:
             return self._read_merged(x, span)
         if x.border is not None:
-            return self._read_with_border(x.border, span._replace(first=span.first - x.border.before))
+            return self._read_with_border(x.border, span._replace(first=span.first - x.border.before), extent)
         buffer, history = self._with_history(x, max(-x.delay - span.first, 0))
         return slice_axis(buffer, x.axis, span.first + x.delay + history, span.count)
 
@@ -117,14 +142,23 @@ class Builder:
         apart = Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
         return reshape_to(self.read(apart, span), with_dim(dims, x.axis, x.outer * x.inner * span.count))
 
-    def _read_with_border(self, border: Border, span: Span) -> Value:
+    def _read_with_border(self, border: Border, span: Span, extent: int) -> Value:
         """Read a span of the border's source that may reach past its ends."""
-        x = border.source
-        if border.mode == "constant":
-            return self.masked(x, span, border.fill, at_start=border.before > 0, at_end=border.after > 0)
+        x, fill = border.source, border.fill
+        if border.mode in ("edge", "reflect"):
+            return self._read_with_copies(border, span, extent)
+        if border.mode == "given":
+            assert isinstance(fill, Value)
+            first = -border.before if border.before else self.clock.length(x.length)
+            indices = clamp(self.clock.positions(span) - first, 0, (border.before or border.after) - 1)
+            fill = ops.Gather(axis=x.axis)(fill, indices)
+        return self.masked(x, span, fill, border.before > 0, border.after > 0, max(extent - border.after, 1))
 
-        # Each position outside copies one inside, so all that can be copied is read, and then picked from.
-        first = span.first - border.after * (2 if border.mode == "reflect" else 1)
+    def _read_with_copies(self, border: Border, span: Span, extent: int) -> Value:
+        """Read all positions that those outside the source may copy, and then pick from them."""
+        x = border.source
+        furthest_copy = border.after * (2 if border.mode == "reflect" else 1)  # This counts back from the last pad.
+        first = span.first - max(furthest_copy - (extent - 1), 0)
         wide = Span(x.per_step, first, x.per_step - x.delay - first)
         positions, last = self.clock.positions(span), self.clock.length(x.length) - 1
         if border.mode == "reflect":
@@ -148,6 +182,21 @@ class Builder:
             buffer = self._buffers[number, history] = ops.Concat(axis=x.axis)(state, x.value)
             self.states.update(state, slice_axis(buffer, x.axis, x.per_step, history))
         return self._buffers[number, history], history
+
+
+def _is_zero(fill: float | Value) -> bool:
+    return not isinstance(fill, Value) and fill == 0
+
+
+def _starts_with_zeros(x: Streamed) -> bool:
+    """Return whether reading a tensor before its start gives zeros, as it does from a state that is still new."""
+    for border in x.borders:
+        if border.mode != "constant" or border.before < 0:
+            return False
+        if border.before > 0:
+            return _is_zero(border.fill)
+        x = border.source
+    return x.delay == 0
 
 
 def slice_axis(x: Value, axis: int, start: int, count: int) -> Value:

@@ -7,7 +7,8 @@ For each node, the first of these that works is taken:
 3. A node that has nothing to do with time is copied.
 4. If the op's description of its axes says that it works position by position along time, or only reshapes, it is
    copied once its inputs have the same delay.
-5. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
+5. If the description gives a window along time, the node is copied to run on the windows of a step.
+6. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
 """
 
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from opgraph.transforms.common import refusal
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.pointwise import is_random, run_pointwise
 from opgraph.transforms.stream.rules import REWRITES, RULES
+from opgraph.transforms.stream.rules.described import run_described_window
 from opgraph.transforms.stream.rules.randomness import check_not_seeded, drawn_once
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 from opgraph.types import TensorType
@@ -80,6 +82,9 @@ class Converter(Transformer[Converted]):
             return run_pointwise(self._builder, node, inputs)
         except CannotStream as obstacle:
             reason = obstacle
+        windowed = run_described_window(self._builder, node, inputs)
+        if windowed is not None:
+            return windowed
 
         for rewrite in REWRITES.matching(node.op):
             rewritten = as_values(rewrite(node))

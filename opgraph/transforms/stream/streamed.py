@@ -9,22 +9,22 @@ from opgraph.transforms.stream.clock import Span
 
 
 class Border(NamedTuple):
-    """Padding at the two ends of a tensor, which is made only when the tensor is read.
+    """Padding or cropping at the two ends of a tensor, which is done only when the tensor is read.
 
     If a Pad in front of a convolution had a chunk of its own, its first positions would delay all that follows.
 
     Attributes:
-        before: The number of positions in front of the tensor.
-        after: The greatest number of positions behind it.
-        mode: `"constant"`, `"edge"` or `"reflect"`.
-        fill: The number for a constant border.
-        source: The tensor without the border. It has no border of its own.
+        before: The number of positions that are added in front of the tensor. It is negative if some are cut off.
+        after: The greatest number of positions that are added behind it, or 0.
+        mode: `"constant"`, `"edge"`, `"reflect"`, or `"given"` if `fill` holds the new positions of one end.
+        fill: The number or the scalar for a constant border, or the tensor for a given one.
+        source: The tensor without this border. It may have a border of its own.
     """
 
     before: int
     after: int
     mode: str
-    fill: float
+    fill: float | Value
     source: "Streamed"
 
 
@@ -35,7 +35,8 @@ class Streamed(NamedTuple):
     `length` and beyond, may hold anything, even NaN.
 
     Attributes:
-        value: The newest chunk. With a border, it is the chunk of the border's source.
+        value: The newest chunk. With borders, it is the chunk of the tensor within them all, and `Builder.read`
+            gives the true one.
         axis: The axis that holds time.
         per_step: The number of positions in a chunk.
         delay: How many positions the chunk lags behind. It is negative only with a border.
@@ -64,6 +65,11 @@ class Streamed(NamedTuple):
     def newest(self) -> Span:
         """The positions of the newest chunk."""
         return Span(self.per_step, -self.delay, self.per_step)
+
+    @property
+    def borders(self) -> list[Border]:
+        """The borders that have not been made yet, outermost first."""
+        return [] if self.border is None else [self.border, *self.border.source.borders]
 
 
 class CannotStream(Exception):

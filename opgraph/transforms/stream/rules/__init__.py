@@ -1,6 +1,17 @@
 """The rules for ops that work along time, by family. `tables` explains their form."""
 
-from opgraph.transforms.stream.rules import randomness, scans, sizes, windows
+from opgraph.transforms.stream.rules import borders, randomness, resizing, scans, sizes, slicing, transposed, windows
 from opgraph.transforms.stream.rules.tables import REWRITES, RULES
 
-__all__ = ["REWRITES", "RULES", "randomness", "scans", "sizes", "windows"]
+__all__ = [
+    "REWRITES",
+    "RULES",
+    "borders",
+    "randomness",
+    "resizing",
+    "scans",
+    "sizes",
+    "slicing",
+    "transposed",
+    "windows",
+]

@@ -1,0 +1,71 @@
+"""Ops that pad, crop, pool or resample along time stream exactly, and with the least delay."""
+
+import pytest
+
+import opgraph as og
+from tests.support import parse
+from tests.transforms.stream.support import check_stream
+
+_CONSTANTS = """int64[1] zero = {0}, int64[1] one = {1}, int64[1] time = {2}, int64[1] three = {3},
+    int64[1] back = {-2}, int64[1] end = {9223372036854775807}, int64[6] left = {0, 0, 2, 0, 0, 0},
+    int64[6] both = {0, 0, 2, 0, 0, 2}, float[3] triple = {1, 1, 3}, float[1, 2, 2] prefix = {1, 2, 3, 4}"""
+
+
+def _model(body):
+    return f"(float[1, 2, T] x, float[2, 2, 5] w, float[2] b) => (float[?, ?, ?] y) <{_CONSTANTS}> {{ {body} }}"
+
+
+@pytest.mark.parametrize(
+    ("body", "chunk", "delay"),
+    [
+        ("y = ConvTranspose <strides = [2], pads = [2, 1], output_padding = [1]> (x, w, b)", 1, 2),
+        ("a = Conv <pads = [2, 2]> (x, w) y = ConvTranspose <strides = [7]> (a, w, b)", 3, 14),
+        ('p = Pad <mode = "reflect"> (x, both) y = Conv(p, w)', 1, 2),
+        ("p = Pad(x, both) q = Cast <to = 11> (p) r = Cast <to = 1> (q) y = Conv(r, w)", 4, 2),
+        ("y = Slice(x, one, back, time, three)", 3, 1),
+        ("y = Concat <axis = 2> (prefix, x, prefix)", 3, 0),
+        ("a = Slice(x, zero, one, time) p = Concat <axis = 2> (a, a, a, a, x) y = Conv(p, w)", 1, 0),
+        ("a = Slice(x, zero, one, time) c = Slice(x, one, end, time) d = Neg(c) y = Concat <axis = 2> (a, d)", 1, 0),
+        ("y = AveragePool <kernel_shape = [4], strides = [2], pads = [1, 1], ceil_mode = 1> (x)", 2, 1),
+        ("y = MaxPool <kernel_shape = [3], pads = [2, 0]> (x)", 2, 0),
+        ('y = Resize <mode = "linear"> (x, , triple)', 2, 1),
+    ],
+)
+def test_a_step_is_exact_and_waits_only_for_its_windows(body, chunk, delay):
+    assert check_stream(_model(body), [chunk], range(1, 12)).outputs["y"].delay == delay
+
+
+def test_a_causal_convolution_that_is_trimmed_needs_no_mask():
+    text = _model("a = Conv <pads = [4, 2]> (x, w) y = Slice(a, zero, back, time)")
+    check_stream(text, [2], range(1, 8))
+    graph = og.load(parse(text, 18))
+    og.make_streaming(graph, "T", 2)
+    assert not any(node.op.is_a(og.ops.Where) and node.outputs[0].dtype.is_float for node in graph.nodes)
+
+
+def test_an_op_streams_by_the_window_that_it_describes():
+    text = """(float[N, T, 1] x, float[6] window) => (float[N, ?, 4, 2] y) <int64 hop = {2}> {
+        y = STFT(x, hop, window) }"""
+    assert check_stream(text, [4], range(6, 13), others={"N": 2}).outputs["y"].delay == 2
+
+
+def test_frames_can_be_gathered():
+    text = """(float[2, T] x) => (float[2, ?, 3] y) <int64 zero = {0}, int64 hop = {2}, int64[1] last = {1},
+            int64[3] offsets = {0, 1, 2}, int64 axis = {1}> {
+        shape = Shape(x) length = Gather(shape, axis) limit = Sub(length, hop) starts = Range(zero, limit, hop)
+        column = Unsqueeze(starts, last) indices = Add(column, offsets) y = Gather <axis = 1> (x, indices) }"""
+    assert check_stream(text, [4], range(1, 12)).outputs["y"].delay == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ('y = Conv <auto_pad = "SAME_UPPER", strides = [2]> (x, w)', "SAME padding"),
+        ('y = Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (x, , triple)', "align_corn"),
+        ("y = Slice(x, back, end, time)", "depends on the length"),
+        ("y = Concat <axis = 2> (x, x)", "end of another"),
+    ],
+)
+def test_what_depends_on_the_whole_length_is_refused(body, reason):
+    with pytest.raises(og.OpgraphError, match=reason):
+        og.make_streaming(og.load(parse(_model(body), 18)), "T", 2)
