@@ -64,7 +64,8 @@ def with_largest_part(error: AdaptationError, original: Graph, source: Source) -
         parts = []
     parts.sort(key=lambda part: (part.macs, part.nodes), reverse=True)
     named = with_named_dims(original)
-    part = next((part for part in parts[:_MAX_TRIED_PARTS] if _can_stream(named, part, source.symbol.name)), None)
+    candidates = (_without_stray_inputs(named, part) for part in parts[:_MAX_TRIED_PARTS])
+    part = next((part for part in candidates if _can_stream(named, part, source.symbol.name)), None)
 
     if part is None:
         advice = "no part that could stream was found before or after it"
@@ -84,6 +85,24 @@ def _macs_by_tensor(graph: Graph) -> dict[str, int]:
     cost = Cost(graph)
     sizes = cost.valid_sizes.typical() or {}
     return {row.node.outputs[0].name: row.macs_dim.evaluate(sizes) or 0 for row in cost.nodes if row.macs_dim}
+
+
+def _without_stray_inputs(original: Graph, part: Part) -> Part:
+    """Start a part behind the reshapes with which it begins, if it then needs fewer inputs.
+
+    A group norm ends by reshaping to the shape of its own input. A part that began before that Reshape would keep the
+    model's inputs, only to work out the shape.
+    """
+    starts = []
+    for value in map(original.value, part.starts):
+        while len(value.users) == 1 and value.users[0].op.is_view and not value.is_output:
+            value = value.users[0].outputs[0]
+        starts.append(value.name)
+    try:
+        before, after = (len(original.extract(names, part.ends).inputs) for names in (part.starts, starts))
+    except OpgraphError:
+        return part
+    return part._replace(starts=starts) if after < before else part
 
 
 def _can_stream(original: Graph, part: Part, name: str) -> bool:
@@ -151,7 +170,7 @@ class _Stages:
         def upstream_within(value: Value) -> Iterable[Value]:
             return _data_operands(value.node) if value in members else ()
 
-        ends = nearest_values(filter(is_needed_outside, values), can_end_at, upstream_within)
+        ends = nearest_values([value for value in values if is_needed_outside(value)], can_end_at, upstream_within)
         starts = nearest_values(ends, can_start_at, lambda value: _data_operands(value.node)) if stage else []
         return Part(
             starts=[value.name for value in starts],

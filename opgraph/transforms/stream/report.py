@@ -109,8 +109,8 @@ class Stream(StreamInterface):
         """Return a line for each group of inputs, or of outputs, that have the same type and timing."""
         groups: dict[str, list[str]] = {}
         for name, x in tensors.items():
-            delay = f", with a delay of {x.delay}" if x.delay else ""
-            text = f"{self.types[name]}, of {x.length} positions in all on axis {x.axis}{delay}"
+            delay = f"; it lags by {x.delay}" if x.delay else ""
+            text = f"{self.types[name]}, a chunk of axis {x.axis}, whose whole length is {x.length}{delay}"
             groups.setdefault(text, []).append(name)
         return [f"{role} {join_first(names, _MAX_LISTED_NAMES)}: {text}" for text, names in groups.items()]
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from opgraph.analysis import ValidSizes
 from opgraph.analysis.sizes.valid import joint_conditions
-from opgraph.dims import Condition, Dim
+from opgraph.dims import Condition, Dim, equal
 from opgraph.dims.atoms import Symbol
 from opgraph.dims.conditions import ConditionKind, conjuncts
+from opgraph.dims.expr import Broadcast, from_atom
 from opgraph.dims.facts import Facts
 from opgraph.errors import unknown_name_error
 from opgraph.graph import Graph
@@ -61,28 +62,37 @@ def prepare_source(graph: Graph, name: str) -> Source:
 def _symbol_that_follows(valid: ValidSizes, name: str) -> dict[str, Dim]:
     """Return one symbol that the model needs to equal a formula of the named one, with that formula, or nothing."""
     for other, equation in tied_symbols(valid, name):
-        formula = solve_for(other, equation)
-        if formula is not None:
+        formula = solve_for(other, _without_broadcasts(equation, other))
+        if formula is not None and formula.symbols == {name}:
             return {other: formula}
     return {}
 
 
 def tied_symbols(valid: ValidSizes, name: str) -> Iterator[tuple[str, Condition]]:
-    """Yield each symbol that an equation ties to the named one alone, with that equation."""
+    """Yield each symbol that an equation ties to the named one, with that equation."""
     for condition in joint_conditions(valid):
-        for equation in map(_equation_of, conjuncts(condition)):
-            if equation is not None and name in equation.symbols and len(equation.symbols) == 2:
-                (other,) = equation.symbols - {name}
-                yield other, equation
+        for part in conjuncts(condition):
+            equation = _equation_of(part, name)
+            if equation is not None:
+                yield from ((other, equation) for other in sorted(equation.symbols - {name}))
 
 
-def _equation_of(condition: Condition) -> Condition | None:
-    """Return the equation that a condition comes down to in a long recording, if any.
+def _without_broadcasts(equation: Condition, name: str) -> Condition:
+    """Return an equation in which each broadcast of the named symbol with other sizes is replaced by that symbol."""
+    difference = equation.dim
+    for atoms, coefficient in equation.dim.terms.items():
+        if len(atoms) == 1 and isinstance(atoms[0], Broadcast):
+            own = [size for size in atoms[0].operands if size.symbols == {name}]
+            if own:
+                difference += coefficient * (own[0] - from_atom(atoms[0]))
+    return equal(difference, 0)
+
+
+def _equation_of(condition: Condition, name: str) -> Condition | None:
+    """Return the equation between the named symbol and others that a condition comes down to, if any.
 
     Broadcasting needs `L == T or L == 1 or T == 1`. An input with a symbolic length is not meant to have the length 1.
     """
     options = condition.parts if condition.kind is ConditionKind.ANY else (condition,)
-    if any(option.kind is not ConditionKind.EQ and len(option.symbols) > 1 for option in options):
-        return None
-    equations = [option for option in options if len(option.symbols) > 1]
-    return equations[0] if len(equations) == 1 else None
+    ties = [option for option in options if name in option.symbols and len(option.symbols) > 1]
+    return ties[0] if len(ties) == 1 and ties[0].kind is ConditionKind.EQ else None

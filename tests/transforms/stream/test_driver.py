@@ -68,6 +68,13 @@ def test_inputs_at_two_rates_and_an_output_without_time():
         assert_runs_as_whole(model, stream, step, feeds)
 
 
+def test_lengths_that_broadcast_are_taken_to_be_equal():
+    text = "(float[T] x, float[L] a, float[M] b) => (y) { sum = Add(a, b) y = Mul(x, sum) }"
+    model, _, stream, step = streamed(text, 4)
+    assert {name: str(size) for name, size in stream.replaced.items()} == {"L": "T", "M": "T"}
+    assert_runs_as_whole(model, stream, step, dict(zip("xab", noise(3, 6))))
+
+
 @pytest.mark.parametrize("formula", ["T + 3", "T - 3", "(T + 1)//2", "2*T"])
 def test_an_input_whose_length_is_a_formula(formula):
     model, _, stream, step = streamed(CONV, 2, prepare=lambda graph: graph.reshape({"x": ["N", 1, og.dim(formula)]}))
@@ -119,3 +126,10 @@ def test_the_largest_part_may_lie_between_two_obstacles():
         og.make_streaming(graph, "T", 4)
     assert shlex.split(str(caught.value))[-4:] == ["--from", "b", "--to", "d"]
     assert caught.value.node is graph.value("b").node
+
+
+def test_the_part_behind_a_group_norm_does_not_need_the_models_input():
+    text = f"""(float[1, 1, T] x) => (y) {WEIGHTS[:-1]}, int64[2] flat = {{1, -1}}> {{
+        a = Reshape(x, flat) b = Softmax(a) shape = Shape(x) c = Reshape(b, shape) y = Conv(c, w) }}"""
+    with pytest.raises(AdaptationError, match=r"--from c --to y$"):
+        og.make_streaming(og.load(parse(text, 18)), "T", 4)
