@@ -49,6 +49,27 @@ def test_an_op_streams_by_the_window_that_it_describes():
     assert check_stream(text, [4], range(6, 13), others={"N": 2}).outputs["y"].delay == 2
 
 
+def test_same_padding_may_depend_on_a_symbolic_frequency():
+    text = """(float[1, 2, F, T] x, float[3, 2, 3, 2] w) => (float[1, 3, ?, ?] y) {
+        y = Conv <auto_pad = "SAME_LOWER", strides = [2, 1]> (x, w) }"""
+    check_stream(text, [2], range(1, 5), others={"F": 6})
+
+
+def test_the_first_sample_may_bypass_a_filter():
+    text = """(float[2, T] x) => (float[2, ?] y)
+            <int64 first = {0}, int64[1] one = {1}, int64[1] end = {9223372036854775807}> {
+        sample = Gather <axis = 1> (x, first) head = Unsqueeze(sample, one)
+        rest = Slice(x, one, end, one) filtered = Neg(rest) y = Concat <axis = 1> (head, filtered) }"""
+    assert check_stream(text, [1], range(1, 8)).outputs["y"].delay == 0
+
+
+def test_shrinking_samples_between_the_inputs():
+    text = """(float[1, 1, T] x, float[1, 1, 2] w) => (float[1, 1, ?] y) <float[3] scales = {1, 1, 0.25}> {
+        a = Resize <mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"> (x, , scales)
+        y = Conv(a, w) }"""
+    check_stream(text, [4], range(8, 14))
+
+
 def test_frames_can_be_gathered():
     text = """(float[2, T] x) => (float[2, ?, 3] y) <int64 zero = {0}, int64 hop = {2}, int64[1] last = {1},
             int64[3] offsets = {0, 1, 2}, int64 axis = {1}> {
@@ -62,6 +83,7 @@ def test_frames_can_be_gathered():
     [
         ('y = Conv <auto_pad = "SAME_UPPER", strides = [2]> (x, w)', "SAME padding"),
         ('y = Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (x, , triple)', "align_corn"),
+        ('y = Conv <auto_pad = "SAME_LOWER", strides = [9]> (x, w)', "SAME padding"),
         ("y = Slice(x, back, end, time)", "depends on the length"),
         ("y = Concat <axis = 2> (x, x)", "end of another"),
     ],

@@ -107,15 +107,24 @@ def _join(builder: Builder, x: Streamed, old: Value, part: Converted, at_start: 
     """Add one input of a Concat to an end of the streamed one."""
     size = real_dims(builder, old)[x.axis]
     length = builder.timeline.facts.simplify(x.length + size)
-    if isinstance(part, Head) and at_start and part.source.axis == x.axis:
-        return _join_head(builder, x, part, size, length)
-    fill, count = _uniform_number(old), fixed_amount(builder, size)
-    if fill is not None and (count is not None or not at_start):
-        return builder.with_border(x, (count or 0) * at_start, length, "constant", fill)
-    given = available(part)
+    fill, prefix_size = _uniform_number(old), _full_prefix_size(builder, size, x.length) if at_start else 0
+    if fill is not None and prefix_size is not None:
+        return builder.with_border(x, prefix_size, length, "constant", fill)
+    if isinstance(part, Head) and at_start and prefix_size == part.count:
+        return _join_head(builder, x, part, length)
+    given, count = available(part), fixed_amount(builder, size)
     if count is None or not isinstance(given, Value):
         raise CannotStream(f"it joins {size} positions to the recording, which is not a fixed number")
     return builder.with_border(x, count * at_start, length, "given", given)
+
+
+def _full_prefix_size(builder: Builder, size: Dim, rest: Dim) -> int | None:
+    """Return the size that a prefix has whenever any of the `rest` follows it, or None if that varies.
+
+    The prefix `x[:2]`, for example, is shorter than 2 only if `x[2:]` is empty.
+    """
+    sizes = builder.timeline.difference_range(size, 0)
+    return sizes[1] if sizes is not None and fixed_amount(builder, minimum(sizes[1] - size, rest)) == 0 else None
 
 
 def _uniform_number(old: Value) -> float | None:
@@ -131,11 +140,10 @@ def _uniform_number(old: Value) -> float | None:
     return array.flat[0].item()  # type: ignore[no-any-return]
 
 
-def _join_head(builder: Builder, x: Streamed, head: Head, size: Dim, length: Dim) -> Streamed:
+def _join_head(builder: Builder, x: Streamed, head: Head, length: Dim) -> Streamed:
     """Put the first positions of another streamed tensor in front, as a pre-emphasis filter does with sample 0."""
     other = head.source
-    # If a short recording leaves the head incomplete, then nothing may follow it.
-    if other.per_step != x.per_step or fixed_amount(builder, minimum(head.count - size, x.length)) != 0:
+    if (other.per_step, other.axis, other.value.ndim) != (x.per_step, x.axis, x.value.ndim):
         raise head
     shifted = builder.with_border(x, head.count, x.length + head.count)
     delays = [max(y.delay, builder.least_delay(y, x.per_step, length)) for y in (other, shifted)]

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 from opgraph import ops
 from opgraph.dims import maximum, minimum
-from opgraph.graph import Value
+from opgraph.dims.expr import ONE
+from opgraph.graph import Node, Value
+from opgraph.transforms.batch.batch_dim import with_dim
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.pointwise import real_dims
 from opgraph.transforms.stream.rules.sliding import fixed_amount
-from opgraph.transforms.stream.streamed import CannotStream, Streamed
+from opgraph.transforms.stream.rules.tables import RULES
+from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 
 _MAX_COPIES = 2**16
 _MAX_DEPTH = 4  # This many ops may lie between a recording and an excerpt.
@@ -19,11 +22,31 @@ _FAR = 2**30  # The length for which positions near the end are worked out.
 
 
 class Head(CannotStream):
-    """The first `count` positions of the streamed tensor `source`, or all of them if it is shorter."""
+    """The first `count` positions of the streamed tensor `source`, or all of them if it is shorter.
+
+    A single position may lack the axis of time.
+    """
 
     def __init__(self, source: Streamed, count: int) -> None:
         super().__init__("it keeps only the start of the recording")
         self.source, self.count = source, count
+
+
+@RULES.register(ops.Gather)
+def _first_position(_builder: Builder, node: Node, x: Converted, _indices: Converted) -> Head | None:
+    assert isinstance(node.op, ops.Gather)
+    if not isinstance(x, Streamed) or node.op.axis % x.value.ndim != x.axis or not x.has_own_axis:
+        return None
+    indices = node.inputs[1].constant
+    return Head(x, 1) if indices is not None and indices.tolist() in (0, [0]) else None
+
+
+@RULES.register(ops.Unsqueeze, ops.Reshape)
+def _restore_time_axis(builder: Builder, node: Node, x: Converted, *_shape: Converted | None) -> Head | None:
+    if not isinstance(x, Head) or x.count != 1:
+        return None
+    restored = with_dim(x.source.value.tensor_type.dims, x.source.axis, ONE)
+    return x if real_dims(builder, node.outputs[0]) == restored else None
 
 
 def copied_positions(

@@ -43,6 +43,8 @@ def _resize(
     if any(builder.timeline.depends_on_time(dim) for axis, dim in enumerate(dims) if axis != x.axis):
         raise CannotStream("it resizes another axis than time to a size that depends on the length of the whole input")
     length = dims[x.axis]
+    if not length.is_known:
+        raise CannotStream("the length of its output has no formula: float32 may round the product of length and scale")
 
     if x.axis not in axes:
         scale = Fraction(1)
@@ -68,7 +70,7 @@ def _resize(
 
     require_own_axis(x)
     _check_scale(builder, op, scale, x.length, length)
-    reach = resize_reach(op, scale.denominator, scale.numerator, scale)
+    reach = resize_reach(op, 2 * scale.denominator, 2 * scale.numerator, scale)  # A single output may lie elsewhere.
     if not reach.is_regular:
         raise CannotStream(f"its weights at the scale {float(scale):g} do not repeat after a few positions")
     if op.mode != "nearest" and not overshoot(builder, x, reach, [length]):

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from opgraph import ops
-from opgraph.graph import Node, Reach, Value
+from opgraph.dims.expr import ZERO
+from opgraph.graph import Node, Reach, Value, constant
 from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.pooling.ngraph import NGraphPool
 from opgraph.ops.pooling.sliding import Pool
-from opgraph.transforms.static.builder import along_axis
+from opgraph.transforms.static.builder import along_axis, number_as_array
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.clock import clamp
 from opgraph.transforms.stream.pointwise import real_dims
@@ -42,28 +43,56 @@ def _convolution(builder: Builder, node: Node, x: Converted, *parameters: Any) -
     if window is None:
         return None
     zero_point = None if op.is_a(ops.Conv) or len(parameters) < 2 else parameters[1]
-    reach, attributes = _split_window(builder, node, window, x.axis)
+    reach, fill = _reach_along_time(builder, node, window, x.axis), fill_of(zero_point)
     length, ends = real_dims(builder, node.outputs[0])[x.axis], used_ends(builder, node, x.axis)
-    windows = read_windows(builder, x, reach, length, fill_of(zero_point), ends)
-    return windows.output(op.evolve(**attributes)(windows.value, *parameters), x.axis)
+    windows = read_windows(builder, x, reach, length, fill, ends)
+    padded, attributes = _pad_other_axes(builder, node, window, windows.value, x.axis, fill)
+    return windows.output(op.evolve(**attributes)(padded, *parameters), x.axis)
 
 
-def _split_window(builder: Builder, node: Node, window: Window, axis: int) -> tuple[Reach, dict[str, Any]]:
-    """Return the window along time, and the attributes with which the op pads only its other axes."""
+def _reach_along_time(builder: Builder, node: Node, window: Window, axis: int) -> Reach:
+    """Return the window along time, with automatic padding resolved."""
     index = axis - 2
-    begins, ends = window.pads(real_dims(builder, node.inputs[0])[2:])
+    begins, _ = window.pads(real_dims(builder, node.inputs[0])[2:])
     before = fixed_amount(builder, begins[index])
     if before is None:
         raise CannotStream(
             "its SAME padding puts a number of pads at the start that depends on the length of the whole input"
         )
-    attributes: dict[str, Any] = {"auto_pad": "explicit"}
-    for name, pads in ("pads_begin", begins), ("pads_end", ends):
-        amounts = [0 if i == index else builder.timeline.facts.simplify(pad).value for i, pad in enumerate(pads)]
-        if None in amounts:
+    if window.is_same and not isinstance(node.op, NGraphPool):
+        _check_same_padding(builder, node, window)
+    return Reach(window.strides[index], -before, window.extents[index] - 1 - before)
+
+
+def _pad_other_axes(
+    builder: Builder, node: Node, window: Window, x: Value, axis: int, fill: float | Value | None
+) -> tuple[Value, dict[str, Any]]:
+    """Return the input and the attributes with which the op has its pads on all axes but that of time.
+
+    No attribute can hold SAME pads that depend on a symbolic size, so a Pad adds those. `fill` is None if no number has
+    the effect of a pad.
+    """
+    begins, ends = (
+        [ZERO if index == axis else builder.timeline.facts.simplify(pad) for index, pad in enumerate(pads, start=2)]
+        for pads in window.pads(real_dims(builder, node.inputs[0])[2:])
+    )
+    if not all(pad.is_static for pad in (*begins, *ends)):
+        if fill is None:
             raise CannotStream("its SAME padding on another axis than time depends on a size that is not fixed")
-        attributes[name] = amounts
-    return Reach(window.strides[index], -before, window.extents[index] - 1 - before), attributes
+        filler = fill if isinstance(fill, Value) else constant(number_as_array(fill, x.dtype))
+        x = ops.Pad()(x, [0, 0, *begins, 0, 0, *ends], filler)
+        begins = ends = [ZERO] * window.rank
+    return x, {"auto_pad": "explicit", "pads_begin": list(map(int, begins)), "pads_end": list(map(int, ends))}
+
+
+def _check_same_padding(builder: Builder, node: Node, window: Window) -> None:
+    """Refuse an op whose inputs after the last window ONNX Runtime takes for a negative pad at the start."""
+    harmless = 1 if window.auto_pad is PadType.SAME_UPPER else 2
+    sizes, counts = real_dims(builder, node.inputs[0])[2:], real_dims(builder, node.outputs[0])[2:]
+    for size, count, stride, extent in zip(sizes, counts, window.strides, window.extents):
+        unread = builder.timeline.difference_range(size, (count - 1) * stride + extent)
+        if (stride - extent if unread is None else unread[1]) > harmless:
+            raise CannotStream("runtimes disagree on SAME padding where the stride exceeds the kernel by so much")
 
 
 # Poolings.
@@ -75,31 +104,21 @@ def _pool(builder: Builder, node: Node, x: Converted) -> list[Converted] | None:
     assert isinstance(op, Pool)
     if not isinstance(x, Streamed) or x.axis < 2:
         return None
-    reach, attributes = _split_window(builder, node, op.window, x.axis)
-    if op.window.is_same:
-        _check_same_padding(builder, node, op)
-        attributes["rounding_type"] = RoundingType.FLOOR
-    if isinstance(op, ops.MaxPool):
-        op = ops.MaxPool(kernel=op.kernel, strides=op.strides, dilations=op.dilations, rounding_type=op.rounding_type)
+    reach = _reach_along_time(builder, node, op.window, x.axis)
     length, ends = real_dims(builder, node.outputs[0])[x.axis], used_ends(builder, node, x.axis)
-    windows = read_windows(builder, x, reach, length, -math.inf if isinstance(op, ops.MaxPool) else 0, ends)
-    pooled = op.evolve(**attributes)(windows.value)
+    fill = -math.inf if isinstance(op, ops.MaxPool) else 0
+    windows = read_windows(builder, x, reach, length, fill, ends)
+    excludes_pads = isinstance(op, ops.AvgPool) and op.exclude_pad
+    padded, attributes = _pad_other_axes(
+        builder, node, op.window, windows.value, x.axis, None if excludes_pads else fill
+    )
+    attributes |= {"kernel": op.kernel, "strides": op.strides, "dilations": op.dilations}
+    attributes["rounding_type"] = RoundingType.FLOOR if op.window.is_same else op.rounding_type
+    pooled = (ops.MaxPool(**attributes) if isinstance(op, ops.MaxPool) else op.evolve(**attributes))(padded)
     if isinstance(op, ops.AvgPool):
         pooled = _correct_means(builder, op, x, reach, windows, pooled)
     indices = CannotStream("its indices count from the start of the whole input")
     return [windows.output(pooled, x.axis), indices][: len(node.outputs)]
-
-
-def _check_same_padding(builder: Builder, node: Node, op: Pool) -> None:
-    """Refuse a pooling whose inputs after the last window ONNX Runtime takes for a negative pad at the start."""
-    if isinstance(op, NGraphPool):
-        return
-    harmless = 1 if op.auto_pad is PadType.SAME_UPPER else 2
-    sizes, counts = real_dims(builder, node.inputs[0])[2:], real_dims(builder, node.outputs[0])[2:]
-    for size, count, stride, extent in zip(sizes, counts, op.window.strides, op.window.extents):
-        unread = builder.timeline.difference_range(size, (count - 1) * stride + extent)
-        if (stride - extent if unread is None else unread[1]) > harmless:
-            raise CannotStream("runtimes disagree on SAME padding where the stride exceeds the kernel by so much")
 
 
 def _correct_means(
