@@ -7,8 +7,12 @@ For each node, the first of these that works is taken:
 3. One of the op's `RULES` builds it from the padded inputs.
 4. The op is run on the padded inputs with the masks that its factors call for (`by_factors`).
 5. One of its `REWRITES`, or else its decomposition, expresses it by other ops, which are converted in the same way.
+
+A runtime's own op on floats is decomposed before step 2, since other tools can neither infer its shapes nor compile it.
+Its quantised ops are kept where possible, as their decompositions would round differently or unpack the weights.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 from opgraph import ops
@@ -30,7 +34,7 @@ from opgraph.transforms.static.padded import Padded, capacity, real_size
 from opgraph.transforms.static.reshaping import reshape
 from opgraph.transforms.static.rules import FLOW_RULES, REWRITES, RULES
 from opgraph.transforms.static.rules.tables import Converted, load_contrib_rules
-from opgraph.types import TensorType
+from opgraph.types import ElementType, TensorType
 
 
 class Converter(Transformer[Converted]):
@@ -105,6 +109,11 @@ class Converter(Transformer[Converted]):
 
     def _convert(self, node: Node, inputs: list[Padded | None]) -> Sequence[Converted]:
         self._check_shapes(node)
+        if _is_fused_float_op(node):
+            with contextlib.suppress(AdaptationError):  # The op itself may still be able to run on padded tensors.
+                decomposed = self.decompose(self._with_known_input_shapes(node))
+                if len(decomposed) >= len(node.outputs):
+                    return self.run_decomposition(decomposed)
         copies = self._copy_if_unpadded(node, inputs)
         if copies is not None:
             return copies
@@ -212,6 +221,14 @@ class Converter(Transformer[Converted]):
             elif len(layout) == 1 and real_size(layout) != size:  # It is an equal formula, but a longer one.
                 x = x._replace(layout=(*x.layout[:axis], (layout[0]._replace(size=size),), *x.layout[axis + 1 :]))
         return x
+
+
+def _is_fused_float_op(node: Node) -> bool:
+    """Return whether a node has a runtime's own op, which standard ops express exactly, and no quantised tensor."""
+    if not isinstance(node.op, ops.Opaque) or not node.op.has_exact_decomposition:
+        return False
+    dtypes = [value.dtype for value in (*node.operands, *node.outputs) if value is not None]
+    return all(dtype.bits >= (16 if dtype.is_float else 32) or dtype is ElementType.BOOL for dtype in dtypes)
 
 
 def _refusal(node: Node, reason: str) -> OpgraphError:

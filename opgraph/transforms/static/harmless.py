@@ -1,7 +1,7 @@
 """Keeps the integers that the old model never computes with from stopping a runtime.
 
 Such integers lie in the padding, and in the branches and trips of loops that the old model skips. `by_factors` masks
-the padding of indices and divisors. The two other cases are handled here, for every op.
+the padding of indices and divisors. The other cases are handled here, for every op.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from opgraph import ops
+from opgraph.dims.expr import product
 from opgraph.graph import Node, Value, constant
 from opgraph.graph.traits import is_data_input
+from opgraph.ops.building.constants import int64_constant
 from opgraph.transforms.static.builder import Builder, number_as_array, select
 from opgraph.transforms.static.padded import Padded
 from opgraph.types import ElementType
@@ -38,10 +40,22 @@ def make_harmless(
     if node.op.is_a((ops.Div, ops.Mod)):
         dividend, divisor = results
         assert dividend is not None and divisor is not None
+        if divisor.value.dtype.is_integer and not divisor.value.tensor_type.is_constant:
+            results[1] = _one_if_unused(builder, divisor, dividend)
         # Dividing the least integer by -1 overflows, which stops the processor as dividing by 0 does.
         if dividend.value.dtype in _INDEX_TYPES and may_hold_minus_one(divisor.value):
             results[0] = builder.mask(dividend, dividend.padded_axes, 0)
     return results
+
+
+def _one_if_unused(builder: Builder, divisor: Padded, dividend: Padded) -> Padded:
+    """Make a divisor 1 at the sizes at which the dividend has nothing but padding. There the real one may be 0."""
+    may_be_zero = [size for size in dividend.dims if not builder.sizes.is_at_least(size, 1)]
+    if not may_be_zero:
+        return divisor
+    is_used = ops.Greater()(builder.sizes.tensor([product(may_be_zero)], ()), int64_constant(0))
+    one = constant(number_as_array(1, divisor.value.dtype))
+    return Padded(select(is_used, divisor.value, one), divisor.layout)
 
 
 def _may_stop_runtime(node: Node, index: int, x: Value) -> bool:

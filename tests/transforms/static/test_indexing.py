@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.support import parse, run_ort
+from tests.support import parse, run_ort, session
 from tests.transforms.static.support import check_static, random_feeds
 
 
@@ -72,6 +72,21 @@ def test_tensor_scatter(mode):
     text = f"""(float[N, S, 2] cache, float[N, T, 2] update, int64[N] at) => (float[N, S, 2] y) {{
         y = TensorScatter <mode = "{mode}"> (cache, update, at) }}"""
     check_static(text, {"N": (1, 2), "S": (4, 5), "T": (1, 3)}, opset=24)
+
+
+def test_a_circular_cache_of_length_zero_is_no_divisor():
+    text = """(float[1, S, 2] cache, float[1, T, 2] update, int64[1] at) => (float[1, S, 2] y) {
+        y = TensorScatter <mode = "circular"> (cache, update, at) }"""
+    check_static(text, {"S": (0, 2), "T": (0, 2)}, opset=24)
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements"])
+def test_the_padding_of_indices_is_not_looked_up_in_an_empty_table(op):
+    graph = og.load(parse(f"(float[S] x, int64[T] i) => (float[?] y) {{ y = {op}(x, i) }}", 18))
+    report = og.make_static(graph, {"S": 0, "T": (0, 2)})
+    static = session(og.to_onnx(graph))
+    (y,) = report.run(lambda feeds: static.run(None, feeds), {"x": np.zeros(0, "f"), "i": np.zeros(0, np.int64)})
+    assert y.shape == (0,)
 
 
 def test_a_decomposition_learns_the_shapes_that_only_later_nodes_settle(tmp_path):

@@ -1,4 +1,4 @@
-"""Quantised ops round as they did, and ONNX Runtime's fused ops stay fused where the padding cannot leak."""
+"""Quantised ops round as they did, and ONNX Runtime's fused ops on floats give way to standard ones."""
 
 import numpy as np
 import pytest
@@ -36,10 +36,11 @@ def full_range_feeds(model, sizes, rng):
         "FusedMatMul <transB = 1, alpha = 0.5> (x, x)",
     ],
 )
-def test_fused_ops_are_kept(call):
+def test_fused_ops_become_standard_ops(call):
     text = f"(float[N, T, 4] x, float[4] v) => (float[?, ?, ?] y) {{ y = com.microsoft.{call} }}"
     static = check_static(model_of(text), SIZES)
-    assert [node.domain for node in static.graph.node] == ["com.microsoft"]
+    assert {node.domain for node in static.graph.node} == {""}
+    assert count_masks(static) == 0
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,8 @@ def test_a_quantized_lstm_is_refused_if_padded_samples_would_widen_its_range():
         og.make_static(og.load(model_of(QUANTIZED_LSTM)), SIZES)
 
 
-def test_the_shape_after_a_fused_op_is_declared():
-    static = check_static(
-        model_of("(float[N, T] x) => (float[N, T] y) { a = com.microsoft.Gelu(x) y = Neg(a) }"), SIZES
-    )
-    (info,) = static.graph.value_info
+def test_the_shape_after_a_quantized_op_is_declared():
+    nodes = "a = com.microsoft.QLinearSigmoid(x, s, z, t, z) y = Cast <to = 1> (a)"
+    static = check_static(model_of(f"(uint8[N, T] x) => (float[N, T] y) {PARAMETERS} {{ {nodes} }}"), SIZES)
+    (info,) = [info for info in static.graph.value_info if info.name == "a"]
     assert [dim.dim_value for dim in info.type.tensor_type.shape.dim] == [2, 4]

@@ -7,19 +7,30 @@ therefore gets one spare position, to which all those updates go, and which is c
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.conversion.lowerings.indexing import tensor_scatter_as_scatter_elements
-from opgraph.graph import Node, Value
+from opgraph.graph import Node, Value, constant
 from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
 from opgraph.ops.common.value_ranges import value_range_of
 from opgraph.transforms.static.builder import Builder
-from opgraph.transforms.static.padded import AxisLayout, Extent, Fill, Padded, has_padding, real_size
-from opgraph.transforms.static.rules.tables import RULES, register_lowering
+from opgraph.transforms.static.padded import AxisLayout, Extent, Fill, Padded, capacity, has_padding, real_size
+from opgraph.transforms.static.rules.tables import RULES, output_dims, register_lowering
 from opgraph.types import ElementType
 
 register_lowering(ops.TensorScatter, tensor_scatter_as_scatter_elements)
+
+
+@RULES.register(ops.Gather, ops.GatherElements, ops.GatherND)
+def _gather_from_nothing(builder: Builder, node: Node, x: Padded, _indices: Padded) -> Padded | None:
+    """If the data is empty at every size, then no index is valid, and the result can have nothing but padding."""
+    if 0 not in x.shape:
+        return None
+    layout = tuple(map(builder.sizes.layout_for, output_dims(builder, node)))
+    return Padded(constant(np.zeros(list(map(capacity, layout)), x.value.dtype.numpy)), layout)
 
 
 @RULES.register(ops.Gather)
@@ -58,8 +69,8 @@ def _gather_nd(builder: Builder, node: Node, x: Padded, indices: Padded) -> Padd
 
 @RULES.register(ops.ScatterElements, ops.ScatterND)
 def _scatter_of_nothing(_builder: Builder, _node: Node, x: Padded, _indices: Padded, updates: Padded) -> Padded | None:
-    """Leave out a scatter whose updates are empty at every size. OpenVINO cannot read its empty constants."""
-    return x if 0 in updates.shape else None
+    """Leave out a scatter whose data or updates are empty at every size. OpenVINO cannot read its empty constants."""
+    return x if 0 in (*x.shape, *updates.shape) else None
 
 
 @RULES.register(ops.ScatterElements)
