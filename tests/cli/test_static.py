@@ -44,6 +44,8 @@ def test_a_check_that_finds_a_leak_writes_nothing(run, monkeypatch):
         ("--set N=1", 2, "no size is given for H and W"),
         ("--set N=1,H=16,W=16 --cache image", 2, "expected INPUT=OUTPUT"),
         ("--set N=1,H=16,W=16 --tolerance 1", 2, "are for --check"),
+        ("--set N=1,H=16-64,W=16", 2, "two dots, as in H=16..64"),
+        ("--set N=1,H=16:64,W=16", 2, "two dots, as in H=16..64"),
         ("--set N=1,H=17..20,W=16", 1, "none of these sizes"),
         ("--set N=1,H=2*K+1,K=9..10,W=16", 1, "none of these sizes"),
     ],

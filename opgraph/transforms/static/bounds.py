@@ -122,6 +122,8 @@ def _read_size(name: str, size: object) -> Dim | Bounds:
         return _check_bounds(name, int(size[0]), int(size[1]))
     if isinstance(size, str) and (match := re.fullmatch(r"\s*(-?[0-9]{1,30})\s*\.\.\s*(-?[0-9]{1,30})\s*", size)):
         return _check_bounds(name, int(match[1]), int(match[2]))
+    if isinstance(size, str) and (match := re.fullmatch(r"\s*([0-9]+)\s*(?:-|:|\.\.\.|to)\s*([0-9]+)\s*", size)):
+        raise UsageError(f"bounds are written with two dots, as in {name}={match[1]}..{match[2]}, found {size!r}")
     if _is_integer(size) or (isinstance(size, str) and re.fullmatch(r"\s*[-+]?[0-9]{1,30}\s*", size)):
         number = int(size)  # type: ignore[call-overload]
         if not 0 <= number <= _MAX_SIZE:

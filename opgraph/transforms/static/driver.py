@@ -16,6 +16,7 @@ from opgraph.graph import Graph, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
+from opgraph.graph.editing.rewriting import substitute
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.inference.cache import refinement_of
 from opgraph.graph.node import parameter_op
@@ -127,6 +128,7 @@ def _build_static_model(
 
     new_inputs = [*(x.value for x in inputs.values()), *size_inputs.values()]
     result = assemble_model(source, new_inputs, [outputs[value.name].value for value in source.outputs], assumed=())
+    _standardize_signals(result)
     correct_misread_sizes(result)
     _check_static(result)
     result.saves_shapes = True
@@ -204,6 +206,14 @@ def _limited_by_caches(model: SizedModel, caches: list[Padded]) -> ValidSizes:
     limits = (at_least(capacity, size) for x in caches for size, capacity in zip(x.dims, x.shape))
     room = all_of(dict.fromkeys(limits))
     return model.valid if room is TRUE else ValidSizes(model.unsimplified, where=room)
+
+
+def _standardize_signals(graph: Graph) -> None:
+    """Give the signal of each STFT its third axis. PyTorch leaves that out, and `onnx` then infers no shape."""
+    for node in list(graph.nodes):
+        if node.op.is_a(ops.STFT) and node.inputs[0].tensor_type.rank == 2:
+            signal = ops.Unsqueeze()(node.inputs[0], [2])
+            substitute(node.outputs, copy_node(node, [signal, *node.inputs[1:]]).outputs)
 
 
 def _check_static(graph: Graph) -> None:

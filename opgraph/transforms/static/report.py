@@ -61,7 +61,10 @@ class StaticShapes:
         solution = exact_solution(self.valid_sizes)  # Unlike `valid_sizes.rules`, this covers sizes of 0.
         sets = {variable.name: sizes for variable, sizes in solution.sets.items()}
         unrestricted = {(name,) for name, sizes in sets.items() if sizes.equals(SizeSet(*self.bounds[name]))}
-        limits = [rule.text for rule in solution.rules() if rule.symbols not in unrestricted]
+        stated = {f"{name} >= {low}" for name, (low, _) in self.bounds.items()}
+        stated |= {f"{name} <= {high}" for name, (_, high) in self.bounds.items()}
+        rules = [rule for rule in solution.rules() if rule.symbols not in unrestricted]
+        limits = [rule.text for rule in rules if rule.text not in stated]
         # The model's own declaration may have left a symbol only one of the sizes within its bounds.
         narrowed = {name: size for name, size in self.replaced.items() if name in self.bounds}
         return (*limits, *(f"{name} == {size}" for name, size in narrowed.items()))

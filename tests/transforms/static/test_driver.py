@@ -96,6 +96,11 @@ def test_bounds_without_a_valid_size():
         made_static("(float[1, 1, T] x) => (y) { y = MaxPool <kernel_shape = [8]> (x) }", {"T": (1, 7)})
 
 
+def test_the_limits_do_not_repeat_the_bounds():
+    report, _, _ = made_static("(float[1, 1, T] x) => (y) { y = MaxPool <kernel_shape = [3]> (x) }", {"T": (1, 7)})
+    assert report.limits == ("T >= 3",)
+
+
 def test_bounds_past_the_limit_of_a_formula():
     text = """(float[T] x) => (y) {
         size = Shape(x)

@@ -106,6 +106,11 @@ def test_dft(parts, attributes, length):
     check_static(text.replace("(x, )", "(x)"), {"N": (1, 2), "T": (2, 9)})
 
 
+def test_stft_of_a_signal_without_a_third_axis():
+    text = "(float[N, T] x, float[4] window) => (float[?, ?, ?, ?] y) <int64 step = {3}> { y = STFT(x, step, window) }"
+    check_static(text, {"N": (1, 2), "T": (4, 7)})
+
+
 def test_stft():
     text = """(float[N, T, 1] x, float[4] window) => (float[?, ?, ?, ?] y) <int64 step = {3}> {
         y = STFT(x, step, window) }"""
