@@ -63,11 +63,11 @@ class StaticShapes:
         unrestricted = {(name,) for name, sizes in sets.items() if sizes.equals(SizeSet(*self.bounds[name]))}
         stated = {f"{name} >= {low}" for name, (low, _) in self.bounds.items()}
         stated |= {f"{name} <= {high}" for name, (_, high) in self.bounds.items()}
-        rules = [rule for rule in solution.rules() if rule.symbols not in unrestricted]
-        limits = [rule.text for rule in rules if rule.text not in stated]
+        rules = [rule.text.split(", ") for rule in solution.rules() if rule.symbols not in unrestricted]
+        limits = [", ".join(part for part in parts if part not in stated) for parts in rules]
         # The model's own declaration may have left a symbol only one of the sizes within its bounds.
         narrowed = {name: size for name, size in self.replaced.items() if name in self.bounds}
-        return (*limits, *(f"{name} == {size}" for name, size in narrowed.items()))
+        return (*filter(None, limits), *(f"{name} == {size}" for name, size in narrowed.items()))
 
     def __str__(self) -> str:
         lines = [f"new input {name}: int32[1], from {low} to {high}" for name, (low, high) in self.bounds.items()]

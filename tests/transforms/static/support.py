@@ -19,7 +19,8 @@ def why_not_static(model):
     bare.CopyFrom(model)
     # Inference takes declared shapes on trust, so they stay only for the ops of other domains, which onnx cannot infer.
     declared = {name for node in model.graph.node if node.domain for name in node.output}
-    declared |= {tensor.name for tensor in model.graph.initializer}  # An output's type overrides an initializer's.
+    # An output's type overrides that of an input or an initializer of the same name.
+    declared |= {tensor.name for tensor in [*model.graph.input, *model.graph.initializer]}
     for info in [*bare.graph.value_info, *bare.graph.output]:
         if info.name not in declared:
             info.type.tensor_type.ClearField("shape")

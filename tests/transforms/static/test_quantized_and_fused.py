@@ -111,7 +111,7 @@ def test_a_quantized_lstm():
 
 
 def test_a_quantized_lstm_is_refused_if_padded_samples_would_widen_its_range():
-    with pytest.raises(AdaptationError, match="DynamicQuantizeLSTM"):
+    with pytest.raises(AdaptationError, match=r"DynamicQuantizeLSTM.* give the batch size N a number"):
         og.make_static(og.load(model_of(QUANTIZED_LSTM)), SIZES)
 
 

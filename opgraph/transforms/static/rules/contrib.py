@@ -7,6 +7,7 @@ such an op.
 from opgraph import ops
 from opgraph.dims import maximum
 from opgraph.dims.expr import product
+from opgraph.errors import AdaptationError
 from opgraph.formats.onnx.contrib.quantized import QLinearConv, QLinearGlobalAveragePool
 from opgraph.formats.onnx.contrib.recurrent import DynamicQuantizeLSTM
 from opgraph.graph import Node, Value
@@ -23,6 +24,9 @@ from opgraph.types import ElementType
 @RULES.register(DynamicQuantizeLSTM)
 def _quantized_lstm(builder: Builder, node: Node, x: Padded, *others: Padded | None) -> list[Padded] | None:
     """The op takes its range from the steps up to the longest length, but from all samples, so none may be padding."""
+    if 1 in x.padded_axes:
+        reason = "it quantises all samples with one range, which padded samples would change"
+        raise AdaptationError(f"{reason}; give the batch size {x.dims[1]} a number instead of bounds")
     return run_to_real_length(builder, node, (x, *others), time_axis=0) if x.padded_axes == {0} else None
 
 
