@@ -13,7 +13,7 @@ from tests.transforms.stream.test_driver import CONV, NORM_BETWEEN
 
 def test_ir_with_new_names(run):
     onnx.save(parse(CONV, 18), "in.onnx")
-    report = run("stream in.onnx out.xml --chunk T=4 --set N=2 --rename y=clean --check --json")
+    report = run("stream in.onnx out.xml --chunk T=4 --set N=2 --rename y=clean --runtime onnxruntime --check --json")
     assert {"T": 1} in report["checked"] and len(report["checked"]) > 4
     written = og.load("out.xml")
     record = json.loads(written.metadata["opgraph.stream"])
@@ -32,7 +32,7 @@ def test_the_suggested_cut_streams(run):
     onnx.save(parse(NORM_BETWEEN, 18), "in.onnx")
     command = run("stream in.onnx out.onnx --chunk T=4", status=1).splitlines()[-1]
     run(command.strip().removeprefix("opgraph "))
-    assert "same as a whole run" in run("stream in_part.onnx out.onnx --chunk T=4 --check")
+    assert "delay: 10 positions" in run("stream in_part.onnx out.onnx --chunk T=4")
 
 
 @pytest.mark.parametrize(

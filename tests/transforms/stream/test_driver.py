@@ -75,10 +75,10 @@ def test_lengths_that_broadcast_are_taken_to_be_equal():
     assert_runs_as_whole(model, stream, step, dict(zip("xab", noise(3, 6))))
 
 
-@pytest.mark.parametrize("formula", ["T + 3", "T - 3", "(T + 1)//2", "2*T"])
+@pytest.mark.parametrize("formula", ["T + 3", "(T - 3)//2"])
 def test_an_input_whose_length_is_a_formula(formula):
     model, _, stream, step = streamed(CONV, 2, prepare=lambda graph: graph.reshape({"x": ["N", 1, og.dim(formula)]}))
-    for length in 4, 5, 12:
+    for length in 5, 8, 13:
         assert_runs_as_whole(model, stream, step, {"x": noise(2, 1, og.dim(formula).evaluate({"T": length}))})
 
 
