@@ -58,6 +58,8 @@ def run_pointwise(builder: Builder, node: Node, inputs: Sequence[Converted | Non
         return [reshape(builder, inputs[0], real_dims(builder, node.inputs[0]), real_dims(builder, node.outputs[0]))]
     operands = list(map(available, inputs))
     streams = {index: x for index, x in enumerate(operands) if isinstance(x, Streamed)}
+    if node.subgraphs:
+        raise CannotStream("a loop, or an If whose branch is not known in advance, cannot work on a stream")
     factor = _factor_of_time(describe_axes(builder, node), streams)
     for place in factor.inputs:
         if place.tensor not in streams and real_dims(builder, node.inputs[place.tensor])[place.axis] != 1:

@@ -33,3 +33,10 @@ def test_a_layer_that_needs_the_end_is_refused(body, reason):
     )
     with pytest.raises(AdaptationError, match=f"GRU.*{reason}"):
         og.make_streaming(graph, "T", 2)
+
+
+@pytest.mark.parametrize(("node", "delay"), [("CumSum", 2), ("CumProd <exclusive = 1>", 1)])
+def test_a_running_total_skips_what_lies_before_the_start(node, delay):
+    text = f"""(float[1, 1, T] x, float[1, 1, 3] k) => (float[1, 1, T] y) <int64 axis = {{-1}}> {{
+        c = Conv <pads = [0, 2]> (x, k) y = {node} (c, axis) }}"""
+    assert check_stream(text, [3], LENGTHS, opset=26).outputs["y"].delay == delay

@@ -26,6 +26,7 @@ from opgraph.transforms.stream.clock import Span
 from opgraph.transforms.stream.pointwise import available, real_dims
 from opgraph.transforms.stream.rules.tables import RULES
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
+from opgraph.types import ElementType
 
 _LENGTHS = 4  # The position of `sequence_lens` among a recurrent layer's inputs. The initial states follow it.
 
@@ -70,9 +71,7 @@ def _layer_parameters(node: Node, inputs: list[Converted | None], x: Streamed) -
     """Return the seven inputs that may follow a recurrent layer's first, with None for `sequence_lens`."""
     inputs = inputs + [None] * (8 - len(inputs))
     if inputs[_LENGTHS] is not None:
-        lengths = node.inputs[_LENGTHS].tensor_type
-        bounds = lengths.elements or [bound for bounds in lengths.value_ranges or () for bound in bounds]
-        if not bounds or any(bound != x.length for bound in bounds):
+        if set(_before_copying(node.inputs[_LENGTHS]).tensor_type.elements or ()) != {x.length}:
             raise CannotStream("its sequence_lens may end a sample before the recording ends")
         inputs[_LENGTHS] = None
     parameters = []
@@ -94,11 +93,17 @@ def reset_until_start(builder: Builder, span: Span, state: Value, initial: Value
 
 def _is_zero(x: Value) -> bool:
     """Return whether a tensor is known to hold only zeros, even if its shape is symbolic."""
-    while x.made_by((ops.Expand, ops.Slice)):
-        x = x.node.inputs[0]
+    x = _before_copying(x)
     if isinstance(x.node.op, ops.ConstantOfShape):
         return x.node.op.value is None or not x.node.op.value.read().any()
     return x.constant is not None and not x.constant.any()
+
+
+def _before_copying(x: Value) -> Value:
+    """Return the tensor from which all of this one's numbers are taken, perhaps as integers of another width."""
+    while x.made_by((ops.Expand, ops.Tile, ops.Slice)) or (x.made_by(ops.Cast) and x.dtype is ElementType.INT32):
+        x = x.node.inputs[0]
+    return x
 
 
 @RULES.register(ops.CumSum, ops.CumProd)

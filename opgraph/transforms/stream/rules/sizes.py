@@ -11,6 +11,7 @@ from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import ONE, as_dim, replace_symbols
 from opgraph.graph import Node, Value
+from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.sub_axes import exact_quotient
 from opgraph.ops.building.constants import int64_constant
@@ -118,6 +119,8 @@ def _rows_of_table(node: Node) -> Value | None:
     if not sliced_axes or (steps is not None and steps.tensor_type.values != (1,)):
         return None
     count = node.outputs[0].tensor_type.dims[sliced_axes[0]]
+    if not depends_only_on_inputs(count):
+        return None
     return ops.Gather(axis=sliced_axes[0])(table, ops.Range()(0, count, 1))
 
 
