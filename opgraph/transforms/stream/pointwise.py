@@ -132,9 +132,7 @@ def stretched(builder: Builder, x: Streamed, size: Dim, broadcasts: bool) -> Str
     missing = timeline.difference_range(length, x.length)
     if missing is None or (missing != (0, 0) and not (broadcasts and x.has_own_axis)):
         raise CannotStream(f"its input of length {x.length} is not proved to line up with its result, of {length}")
-    if missing == (0, 0):
-        return x
-    return builder.with_border(x, 0, max(missing[1], 0), length, "edge")._replace(length=length)
+    return x if missing == (0, 0) else builder.with_border(x, 0, length, "edge")
 
 
 def _safe_operand(builder: Builder, node: Node, index: int, x: Streamed) -> Value:

@@ -40,3 +40,7 @@ def test_a_running_total_skips_what_lies_before_the_start(node, delay):
     text = f"""(float[1, 1, T] x, float[1, 1, 3] k) => (float[1, 1, T] y) <int64 axis = {{-1}}> {{
         c = Conv <pads = [0, 2]> (x, k) y = {node} (c, axis) }}"""
     assert check_stream(text, [3], LENGTHS, opset=26).outputs["y"].delay == delay
+
+
+def test_a_total_of_narrow_floats_is_not_rounded_between_steps():
+    check_stream("(float16[T] x) => (float16[T] y) <int64 axis = {0}> { y = CumSum(x, axis) }", [1], [20])

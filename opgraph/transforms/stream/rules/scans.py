@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from opgraph import ops
 from opgraph.dims.expr import ONE
 from opgraph.graph import Node, Value, constant
+from opgraph.ops.building.helpers import cast_to, upcast_floats
 from opgraph.ops.neural.recurrent import Recurrent
 from opgraph.transforms.batch.batch_dim import with_dim
 from opgraph.transforms.static.builder import number_as_array, select
@@ -117,17 +118,17 @@ def _cumulative(builder: Builder, node: Node, x: Converted, axis: Converted) -> 
         raise CannotStream("it runs backward from the end, so it needs the whole input")
     _check_own_axis(x)
     x, neutral = builder.delayed(x), int(isinstance(op, ops.CumProd))
-    total = state = builder.states.new("total", x.value.dtype, with_dim(x.value.tensor_type.dims, x.axis, ONE))
+    terms = upcast_floats(builder.masked(x, x.newest, neutral, at_end=False))  # A float16 total would stop growing.
+    total = state = builder.states.new("total", terms.dtype, with_dim(terms.tensor_type.dims, x.axis, ONE))
     if neutral:
         total = reset_until_start(builder, x.newest, state, constant(number_as_array(neutral, state.dtype)))
-    terms = ops.Concat(axis=x.axis)(total, builder.masked(x, x.newest, neutral, at_end=False))
-    totals = op.evolve(exclusive=False)(terms, axis)
+    totals = op.evolve(exclusive=False)(ops.Concat(axis=x.axis)(total, terms), axis)
     builder.states.update(state, slice_axis(totals, x.axis, x.per_step, 1))
 
-    if op.exclusive and x.delay > builder.least_delay(x, x.per_step, x.length):
-        # An exclusive total does not need its own position, so it is ready one position earlier.
-        return x._replace(value=slice_axis(totals, x.axis, 1, x.per_step), delay=x.delay - 1)
-    return x._replace(value=slice_axis(totals, x.axis, int(not op.exclusive), x.per_step))
+    # An exclusive total does not need its own position, so it can be ready one position earlier.
+    is_early = op.exclusive and x.delay > builder.least_delay(x, x.per_step, x.length)
+    value = slice_axis(totals, x.axis, 0 if op.exclusive and not is_early else 1, x.per_step)
+    return x._replace(value=cast_to(value, x.value.dtype), delay=x.delay - int(is_early))
 
 
 def _check_own_axis(x: Streamed) -> None:
