@@ -112,7 +112,7 @@ def _range(builder: Builder, node: Node, start: Converted, limit: Converted, del
 @REWRITES.register(ops.Slice)
 def _rows_of_table(node: Node) -> Value | None:
     """Express `table[:T]`, as in a positional encoding, by looking up each position."""
-    table, starts, _, axes, steps = (*node.inputs, None, None)[:5]
+    table, starts, axes, steps = node.inputs[0], node.inputs[1], node.input(3), node.input(4)
     if table.tensor_type.static_shape is None or starts.tensor_type.values != (0,):
         return None
     sliced_axes = (0,) if axes is None else axes.tensor_type.values
