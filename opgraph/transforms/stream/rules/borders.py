@@ -5,6 +5,7 @@ from typing import Any
 
 from opgraph import ops
 from opgraph.dims import Dim, minimum
+from opgraph.dims.expr import as_dim
 from opgraph.graph import Node, Value, constant
 from opgraph.graph.adoption import copy_node
 from opgraph.transforms.static.builder import along_axis, number_as_array, select
@@ -51,7 +52,7 @@ def _pad(
         raise CannotStream("it pads each end of the recording with the other end, so it needs the whole input")
     if x.value.dtype is ElementType.STRING:
         raise CannotStream("strings cannot be padded along time")
-    start = fixed_amount(builder, before_time)
+    start = fixed_amount(builder, as_dim(before_time))
     if start is None:
         raise CannotStream(f"it pads the start by {before_time}, which depends on the length of the whole input")
     length = real_dims(builder, node.outputs[0])[x.axis]
@@ -137,7 +138,7 @@ def _uniform_number(old: Value) -> float | None:
     array = old.constant if filled is None or filled.value is None else filled.value.read()
     if array is None or not array.size or old.dtype is ElementType.STRING or (array != array.flat[0]).any():
         return None
-    return array.flat[0].item()  # type: ignore[no-any-return]
+    return array.flat[0].item()
 
 
 def _join_head(builder: Builder, x: Streamed, head: Head, length: Dim) -> Streamed:

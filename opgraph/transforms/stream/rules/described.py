@@ -6,6 +6,7 @@ from typing import Any
 from opgraph.graph import Node
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.axes import FactorKind
+from opgraph.graph.transformer import build_decomposition
 from opgraph.transforms.stream.builder import Builder, slice_axis
 from opgraph.transforms.stream.pointwise import describe_axes, is_random, real_dims
 from opgraph.transforms.stream.rules.sliding import (
@@ -35,7 +36,7 @@ def run_described_window(builder: Builder, node: Node, inputs: Sequence[Any]) ->
     has_pads = reach.first < 0 or overshoot(builder, x, reach, [length]) > 0
     if has_pads and reach.border == "constant" and reach.fill is None:
         return None
-    if has_pads and node.op.has_exact_decomposition:
+    if has_pads and node.op.has_exact_decomposition and build_decomposition(node.op, *node.inputs) is not None:
         return None  # The op would compute outputs for its own pads in every step, which its decomposition need not.
     windows = read_windows(builder, x, reach, length, reach.fill or 0)
     piece, skipped = aligned_piece(windows, reach, x.axis)

@@ -42,7 +42,7 @@ def _resize(
     old_dims, dims = real_dims(builder, node.inputs[0]), real_dims(builder, node.outputs[0])
     if any(builder.timeline.depends_on_time(dim) for axis, dim in enumerate(dims) if axis != x.axis):
         raise CannotStream("it resizes another axis than time to a size that depends on the length of the whole input")
-    length = dims[x.axis]
+    time_axis, length = x.axis, dims[x.axis]
     if not length.is_known:
         raise CannotStream("the length of its output has no formula: float32 may round the product of length and scale")
 
@@ -61,8 +61,8 @@ def _resize(
     def resize(piece: Value) -> Value:
         if not by_sizes:
             return op(piece, roi, scales)
-        new_size = piece.tensor_type.dims[x.axis] * scale.numerator // scale.denominator
-        return op(piece, roi, None, [new_size if axis == x.axis else dims[axis] for axis in axes])
+        new_size = piece.tensor_type.dims[time_axis] * scale.numerator // scale.denominator
+        return op(piece, roi, None, [new_size if axis == time_axis else dims[axis] for axis in axes])
 
     if scale == 1:
         x = builder.delayed(x)

@@ -137,7 +137,7 @@ def integers_of(builder: Builder, old: Value) -> list[Dim]:
     elements = old.tensor_type.elements
     if elements is None or not all(isinstance(element, Dim | int) for element in elements):
         raise CannotStream("its sizes, bounds or axes are not known before the model runs")
-    return [builder.timeline.facts.simplify(as_dim(element)) for element in elements]  # type: ignore[arg-type]
+    return [builder.timeline.facts.simplify(as_dim(element)) for element in elements]
 
 
 def used_ends(builder: Builder, node: Node, axis: int) -> list[Dim]:

@@ -118,7 +118,8 @@ def _pool(builder: Builder, node: Node, x: Converted) -> list[Converted] | None:
     if isinstance(op, ops.AvgPool):
         pooled = _correct_means(builder, op, x, reach, windows, pooled)
     indices = CannotStream("its indices count from the start of the whole input")
-    return [windows.output(pooled, x.axis), indices][: len(node.outputs)]
+    outputs: list[Converted] = [windows.output(pooled, x.axis), indices]
+    return outputs[: len(node.outputs)]
 
 
 def _correct_means(
