@@ -19,6 +19,9 @@ an output was always NaN or never varied, or if the models differ in a part that
 - `differences`: how far two results are apart, and the tolerance.
 - `coverage`: what the trials that passed may have missed.
 - `model_pair`, `runtimes`: run two models on one set of inputs, on opgraph's evaluator or in ONNX Runtime.
+- `float_types`: the tolerance and the inputs for models that differ in their float types.
+- `layers`, `layer_results`: the error of each inner tensor, and how much of it the tensor's node creates.
+- `counterparts`: which inner tensors correspond, also if one model is quantised.
 - `seeding`: makes random ops agree.
 - `dependence`: which tensors depend on the inputs' elements.
 - `batches`: compares a batched model with single runs of its original.
@@ -33,9 +36,10 @@ from opgraph import lazy
 if TYPE_CHECKING:
     from opgraph.comparison.differences import Difference
     from opgraph.comparison.driver import compare
+    from opgraph.comparison.layer_results import Layer, Layers
     from opgraph.comparison.results import Comparison, Trial
 
-__all__ = ["Comparison", "Difference", "Trial", "compare"]
+__all__ = ["Comparison", "Difference", "Layer", "Layers", "Trial", "compare"]
 
 if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
     __dir__ = lazy.list_public_names(__name__)
@@ -44,6 +48,7 @@ if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any 
         {
             "differences": ["Difference"],
             "driver": ["compare"],
+            "layer_results": ["Layer", "Layers"],
             "results": ["Comparison", "Trial"],
         },
     )

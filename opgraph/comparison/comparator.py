@@ -21,12 +21,13 @@ import numpy as np
 from opgraph.comparison.coverage.evidence import Evidence
 from opgraph.comparison.dependence import data_dependent_values
 from opgraph.comparison.differences import Difference, FlatResult, compare_results, element_errors, flatten_result
+from opgraph.comparison.float_types import narrow_types_upstream, narrower_type, tolerance_for
 from opgraph.comparison.inputs.distributions import STANDARD, Distribution, has_narrow_floats
 from opgraph.comparison.inputs.tables import ChangedTable, find_changed_tables
 from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Trial
 from opgraph.errors import EvaluationError, OpgraphError, ShapeError
-from opgraph.types import Array
+from opgraph.types import Array, ElementType
 from opgraph.types.element_type import element_type_from_numpy
 
 # The relative change of the inputs that stands in for rounding. It is some tens of units in the last place of a
@@ -77,6 +78,8 @@ class Comparator:
         tolerance: As for `compare`.
         forgives_overflow: Whether the second model may give numbers where the first gives NaN or infinity on large
             inputs or on zeros.
+        narrow_types: The outputs that only one model computes with a narrow float type, and that type. The default
+            tolerance for these is wider.
 
     Attributes:
         trials: The outcome of each trial so far.
@@ -85,8 +88,15 @@ class Comparator:
         evidence: For each output, a summary of the values on which the models have agreed.
     """
 
-    def __init__(self, pair: ModelPair, tolerance: float | None, forgives_overflow: bool = False) -> None:
+    def __init__(
+        self,
+        pair: ModelPair,
+        tolerance: float | None,
+        forgives_overflow: bool = False,
+        narrow_types: Mapping[str, ElementType] | None = None,
+    ) -> None:
         self.pair = pair
+        self.narrow_types = narrow_types or {}
         self.tolerance = tolerance
         self._forgives_overflow = forgives_overflow
         self.trials: list[Trial] = []
@@ -96,7 +106,15 @@ class Comparator:
 
     def for_pair(self, pair: ModelPair) -> Comparator:
         """Return a new comparator for another pair of models, which is as strict as this one."""
-        return Comparator(pair, self.tolerance, self._forgives_overflow)
+        narrow_types = find_narrow_types(pair) if self.narrow_types else None
+        return Comparator(pair, self.tolerance, self._forgives_overflow, narrow_types)
+
+    def allowed_error(self, expected: FlatResult, narrow_type: ElementType | None) -> Array:
+        """Return the tolerated error of each element, if one of the models computes it with `narrow_type`."""
+        allowed = expected.allowed_error(self.tolerance)
+        if self.tolerance is None and narrow_type is not None and expected.is_float:
+            return np.asarray(np.maximum(allowed, expected.allowed_error(tolerance_for(narrow_type))))
+        return allowed
 
     @property
     def has_failed(self) -> bool:
@@ -152,7 +170,7 @@ class Comparator:
     ) -> Difference:
         """Compare the two models' results for one output. If they agree, add that to the output's evidence."""
         expected, actual = flatten_result(first_result), flatten_result(second_result)
-        allowed = expected.allowed_error(self.tolerance)
+        allowed = self.allowed_error(expected, self.narrow_types.get(name))
         difference = compare_results(name, expected, actual, allowed)
         if not difference.is_tolerated:
             if not self._may_excuse_rounding(inputs):
@@ -199,7 +217,7 @@ class Comparator:
             perturbed_results: The first model's results on slightly changed inputs. Each costs a run.
         """
         # There are no errors of single elements if the results differ in type or shape.
-        errors = element_errors(expected, actual) if expected.type_text == actual.type_text else None
+        errors = element_errors(expected, actual) if expected.layout == actual.layout else None
         max_excused: Array | float = np.inf
         if distribution is None:
             if errors is None:
@@ -268,6 +286,13 @@ class Comparator:
         if self.evidence[name].element_count:
             return False
         return all(0 in (value.tensor_type.known_dims or ()) for value in values)
+
+
+def find_narrow_types(pair: ModelPair) -> dict[str, ElementType]:
+    """Return the outputs that only one of the models computes with float16 or bfloat16, and that type."""
+    first, second = narrow_types_upstream(pair.first), narrow_types_upstream(pair.second)
+    found = {name: narrower_type(first[name], second[other]) for name, other in pair.outputs.items()}
+    return {name: dtype for name, dtype in found.items() if dtype is not None}
 
 
 class _PerturbedRuns:

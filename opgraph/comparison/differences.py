@@ -9,6 +9,7 @@ needed because a small element is often the difference of large ones, and has th
 """
 
 import math
+import re
 import zlib
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _NARROW_FLOAT_FACTOR = 100  # Floats of 16 bits or fewer may be off by this many
 _FLOAT16_RELATIVE_ERROR = 0.02  # float16 is the most precise of those, and has a tighter limit.
 
 _OUTLIER_FACTOR = 100  # An element is an outlier if it is this many times as large as the ordinary ones.
+
+_FLOAT_TYPE_NAME = re.compile(r"\bb?float\d\w*(?=\[)")
 
 
 @attrs.frozen
@@ -65,8 +68,7 @@ class FlatResult(NamedTuple):
     """A tensor, a sequence or a map, with all its elements in one row.
 
     Attributes:
-        type_text: The type and shape in words, such as `float32[2, 3]`. Two results can be compared element by element
-            only if these are equal.
+        type_text: The type and shape in words, such as `float32[2, 3]`.
         elements: A one-dimensional array. Strings have the dtype `object`.
         scales: The scale against which errors are measured. It is one number for a tensor or a map. For a sequence it
             is an array that gives each element the scale of its own tensor.
@@ -75,6 +77,11 @@ class FlatResult(NamedTuple):
     type_text: str
     elements: Array
     scales: Array | float
+
+    @property
+    def layout(self) -> str:
+        """The `type_text` with all float types alike. Results can be compared element by element if this is equal."""
+        return _FLOAT_TYPE_NAME.sub("float", self.type_text)
 
     @property
     def is_float(self) -> bool:
@@ -114,15 +121,17 @@ class FlatResult(NamedTuple):
         return float(_finite_magnitudes(self.elements).max(initial=0))
 
 
-def flatten_result(data: object) -> FlatResult:
-    """Convert anything that a runtime returns: an array, a dict for a map, a list for a sequence, or None."""
+def flatten_result(data: object, *, with_scales: bool = True) -> FlatResult:
+    """Convert anything that a runtime returns: an array, a dict for a map, a list for a sequence, or None.
+
+    Finding a tensor's scale takes a sort. Without `with_scales` that is saved, and the scale is 0.
+    """
     if isinstance(data, np.ndarray | np.generic):
         elements = np.asarray(data).ravel()
         if elements.dtype.kind in "US":  # These are numpy's strings of fixed width.
             elements = elements.astype(object)
-        return FlatResult(
-            f"{element_type_from_numpy(elements.dtype)}{list(np.shape(data))}", elements, _scale(elements)
-        )
+        type_text = f"{element_type_from_numpy(elements.dtype)}{list(np.shape(data))}"
+        return FlatResult(type_text, elements, _scale(elements) if with_scales else 0)
     if isinstance(data, dict):
         keys = sorted(data)
         values = flatten_result(np.array([data[key] for key in keys]))
@@ -175,15 +184,15 @@ def _scale(elements: Array) -> float:
 
 
 def element_errors(expected: FlatResult, actual: FlatResult) -> Array:
-    """Return the absolute difference of each pair of elements, for two results of one type and shape.
+    """Return the absolute difference of each pair of elements, for two results of one `layout`.
 
     Two NaNs count as equal. The error is infinite for unequal strings, and where only one side is NaN or infinite.
     """
     with np.errstate(all="ignore"):
-        are_equal = expected.elements == actual.elements
         if expected.is_text:
-            return np.where(are_equal, 0, math.inf)
+            return np.where(expected.elements == actual.elements, 0, math.inf)
         expected_numbers, actual_numbers = expected.numbers(), actual.numbers()
+        are_equal = expected_numbers == actual_numbers if expected.is_float else expected.elements == actual.elements
         errors = np.abs(expected_numbers - actual_numbers)
     if not expected.is_float:
         errors = np.maximum(errors, 1)  # Large integers that differ may be equal as doubles.
@@ -194,7 +203,7 @@ def element_errors(expected: FlatResult, actual: FlatResult) -> Array:
 
 def compare_results(name: str, expected: FlatResult, actual: FlatResult, allowed: Array) -> Difference:
     """Return how two results for the named tensor differ. `allowed` is the error that is tolerated in each element."""
-    if expected.type_text != actual.type_text:
+    if expected.layout != actual.layout:
         mismatch = f"it is {actual.type_text}, not {expected.type_text}"
         return Difference(name, math.inf, math.inf, is_tolerated=False, mismatch=mismatch)
     errors = element_errors(expected, actual)

@@ -9,12 +9,20 @@ A *label* is the name that a model gives to a dim of an input, such as "N".
 import numbers
 from collections.abc import Collection, Iterable, Mapping
 
+import attrs
+import numpy as np
+
 from opgraph.analysis.op_counts import count_ops
 from opgraph.analysis.sizes.requirements import with_named_dims
 from opgraph.arguments import check_kind
-from opgraph.comparison.comparator import Comparator, TrialInput
+from opgraph.comparison.comparator import Comparator, TrialInput, find_narrow_types
+from opgraph.comparison.counterparts import quantized_names
 from opgraph.comparison.differences import Difference, compare_results, flatten_result
+from opgraph.comparison.float_types import masked_elements, narrow_types_upstream, narrower_type, tolerance_for
+from opgraph.comparison.inputs.distributions import STANDARD
 from opgraph.comparison.inputs.repeated_labels import repeated_labels, with_separate_axes
+from opgraph.comparison.layer_results import Layers
+from opgraph.comparison.layers import measure_layers
 from opgraph.comparison.model_pair import ModelPair, interface_differences, pair_values
 from opgraph.comparison.results import Comparison
 from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
@@ -42,6 +50,7 @@ def compare(
     *,
     runtime: str = "opgraph",
     tolerance: float | None = None,
+    layers: bool = False,
 ) -> Comparison:
     """Compare two models: their interfaces, their ops, and their outputs on the same inputs.
 
@@ -52,7 +61,10 @@ def compare(
             several scales and signs, at a few typical sizes, and in each branch that an input can select.
         runtime: What runs the models: `"opgraph"` or `"onnxruntime"`.
         tolerance: The greatest error, as a share of a tensor's largest element. Outliers, such as the -1e9 of a mask,
-            do not count as the largest. By default only rounding errors are allowed.
+            do not count as the largest. By default only rounding errors are allowed: 0.01 if only one of the models
+            computes in float16, and 0.08 for bfloat16.
+        layers: Whether to measure the error of every tensor that both models have, as the result's `layers`. That is
+            done on the inputs that showed a difference, or else on the standard normal ones with the greatest error.
 
     Returns:
         A `Comparison`, which is true only if the verdict is "same". If the runs could not have shown a difference, as
@@ -76,7 +88,8 @@ def compare(
         check_by_input(inputs, a.inputs, "inputs", "array", "og.compare(a, b, DICT)")
     check_kind(runtime, str, "runtime", "a name", "og.compare(a, b, runtime='onnxruntime')")
     check_kind(tolerance, numbers.Real | None, "tolerance", "a number", "og.compare(a, b, tolerance=1e-3)")
-    return compare_models(a, b, inputs, runtime, tolerance)
+    check_kind(layers, bool, "layers", "True or False", "og.compare(a, b, layers=True)")
+    return compare_models(a, b, inputs, runtime, tolerance, layers=layers)
 
 
 def compare_models(
@@ -86,6 +99,7 @@ def compare_models(
     runtime: str,
     tolerance: float | None,
     *,
+    layers: bool = False,
     stated_labels: Collection[str] = (),
     is_rewrite: bool = False,
 ) -> Comparison:
@@ -94,7 +108,8 @@ def compare_models(
     Args:
         stated_labels: Labels that the user has stated to mean one size everywhere. If an input has any other label on
             several axes, as in `[1, 3, size, size]`, the models are also tried with those axes unequal.
-        is_rewrite: Whether `b` was made from `a`. It may then give a number where `a` overflows on large inputs.
+        is_rewrite: Whether `b` was made from `a`. It may then give a number where `a` overflows on large inputs,
+            but gets no wider tolerance for computing in another float type.
     """
     if tolerance is not None and not tolerance >= 0:  # The comparison is negated so that it rejects NaN too.
         raise UsageError(f"the tolerance must not be negative, found {tolerance}")
@@ -112,7 +127,9 @@ def compare_models(
     if inputs is not None and labels_to_separate:
         # The caller's arrays need not have equal sizes on the axes that share a label.
         a, b = with_separate_axes(a, b, labels_to_separate)
-    comparator = Comparator(ModelPair(a, b, runtime), tolerance, forgives_overflow=is_rewrite)
+    pair = ModelPair(a, b, runtime)
+    narrow_types = {} if is_rewrite else find_narrow_types(pair)
+    comparator = Comparator(pair, tolerance, forgives_overflow=is_rewrite, narrow_types=narrow_types)
     if inputs is None:
         run_on_random_inputs(comparator, narrowed)
     else:
@@ -123,13 +140,33 @@ def compare_models(
         raise EvaluationError("no valid input sizes were found; give the inputs")
 
     trials = tuple(comparator.trials)
+    result = Comparison(
+        interface,
+        op_counts,
+        trials,
+        first=_locate_first_difference(comparator) if comparator.has_failed else None,
+        narrow_type=max(narrow_types.values(), key=tolerance_for, default=None) if tolerance is None else None,
+        layers=_measure_layers_in_one_trial(comparator) if layers else None,
+    )
     if comparator.has_failed:
-        return Comparison(interface, op_counts, trials, first=_locate_first_difference(comparator))
+        return result
     if inputs is None and labels_to_separate:
         trials += run_at_unequal_sizes(comparator, narrowed, labels_to_separate)
     found_no_difference = trials[-1].passed and not interface
     reasons = inconclusive_reasons(comparator) if found_no_difference else ()
-    return Comparison(interface, op_counts, trials, first=None, inconclusive=reasons)
+    return attrs.evolve(result, trials=trials, inconclusive=reasons)
+
+
+def _measure_layers_in_one_trial(comparator: Comparator) -> Layers:
+    """Measure the inner tensors in the trial that failed, or else in the worst of those on standard normal inputs."""
+
+    def priority(index: int) -> tuple[bool, bool, float]:
+        trial = comparator.trials[index]
+        is_standard = comparator.trial_inputs[index].distribution is STANDARD
+        return not trial.passed, is_standard, max((output.relative for output in trial.outputs), default=0)
+
+    index = max(range(len(comparator.trials)), key=priority)
+    return measure_layers(comparator.pair, comparator.trial_inputs[index].feed, comparator.trials[index].where)
 
 
 def _reject_unknown_ops(*graphs: Graph) -> None:
@@ -156,7 +193,8 @@ def _narrow_to_common_inputs(a: Graph, b: Graph) -> Graph | None:
     axes = []  # Each is a dim of the second model, with that of the first.
     for x, y in pairs:
         x_type, y_type = parameter_op(x).type, parameter_op(y).type
-        if type(x_type) is not type(y_type) or x.dtype is not y.dtype or not x.shape.compatible(y.shape):
+        is_convertible = x.dtype is y.dtype or (x.dtype.is_float and y.dtype.is_float)
+        if type(x_type) is not type(y_type) or not is_convertible or not x.shape.compatible(y.shape):
             return None
         if not (isinstance(x_type, TensorType) and x.shape and y.shape):
             continue  # There are no dims to compare.
@@ -203,7 +241,9 @@ def _locate_first_difference(comparator: Comparator) -> Difference | None:
     wrong_names = [output.tensor for output in wrong_outputs]
     first_names = _names_upstream(pair.first, wrong_names)
     second_names = set(_names_upstream(pair.second, [pair.outputs[name] for name in wrong_names]))
-    shared_names = [name for name in first_names if name in second_names]
+    # A tensor that only the second model quantises may mean something else there, despite its name.
+    quantized = quantized_names(pair.second) - quantized_names(pair.first)
+    shared_names = [name for name in first_names if name in second_names and name not in quantized]
     if not shared_names:
         return wrong_outputs[0]
     try:
@@ -211,9 +251,14 @@ def _locate_first_difference(comparator: Comparator) -> Difference | None:
         first_results, second_results = inner_pair.run_first(feed), inner_pair.run_second(feed)
     except OpgraphError:
         return wrong_outputs[0]
+    first_types, second_types = narrow_types_upstream(pair.first), narrow_types_upstream(pair.second)
     for name in shared_names:
         expected, actual = flatten_result(first_results[name]), flatten_result(second_results[name])
-        difference = compare_results(name, expected, actual, expected.allowed_error(comparator.tolerance))
+        narrow_type = narrower_type(first_types[name], second_types[name]) if comparator.narrow_types else None
+        allowed = comparator.allowed_error(expected, narrow_type)
+        if narrow_type is not None and expected.is_float and expected.layout == actual.layout:
+            allowed = np.where(masked_elements(expected.numbers().real, actual.numbers().real), np.inf, allowed)
+        difference = compare_results(name, expected, actual, allowed)
         if not difference.is_tolerated:
             return difference
     return wrong_outputs[0]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.comparison.float_types import as_float_type, with_forced_rounding
 from opgraph.comparison.runtimes import Runner, make_runner
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.node import parameter_op
@@ -51,8 +52,14 @@ class ModelPair:
         if self._second_runner is None:
             # The model is loaded this late so that a failure to load counts as a failure to run, which is a difference.
             self._second_runner = repeatable_runner(self.second, self.runtime)
-        results = self._second_runner({self.inputs[name]: data for name, data in feed.items() if name in self.inputs})
+        results = self._second_runner(self.second_feed(feed))
         return {first_name: results[second_name] for first_name, second_name in self.outputs.items()}
+
+    def second_feed(self, feed: Feed) -> Feed:
+        """Return a feed under the second model's names, and in its float types."""
+        dtypes = {value.name: value.dtype for value in self.second.inputs}
+        renamed = {self.inputs[name]: data for name, data in feed.items() if name in self.inputs}
+        return {name: as_float_type(data, dtypes[name]) for name, data in renamed.items()}
 
     def with_graphs(self, first: Graph, second: Graph, outputs: Mapping[str, str] | None = None) -> ModelPair:
         """Return a pair that runs edited copies of the two models in the same way as this one."""
@@ -65,10 +72,12 @@ class ModelPair:
 
 
 def repeatable_runner(graph: Graph, runtime: str) -> Runner:
-    """Return a runner that gives the same results whenever it gets the same inputs.
+    """Return a runner that gives the same results whenever it gets the same inputs, and that rounds to float16.
 
     A runtime's random ops go on to new numbers with each run, so a model that has any is loaded anew each time.
     """
+    if runtime == "onnxruntime":
+        graph = with_forced_rounding(graph)
     runner = make_runner(graph, runtime)
     if any(map(is_random, graph.nodes)):
         return lambda feed: make_runner(graph, runtime)(feed)

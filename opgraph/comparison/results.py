@@ -5,6 +5,9 @@ from typing import Literal
 import attrs
 
 from opgraph.comparison.differences import Difference, severity
+from opgraph.comparison.float_types import tolerance_for
+from opgraph.comparison.layer_results import Layers
+from opgraph.types import ElementType
 
 
 @attrs.frozen
@@ -60,6 +63,8 @@ class Comparison:
             model does not run.
         inconclusive: If all trials passed but could have missed a difference, the reasons, such as that an output was
             always NaN.
+        narrow_type: float16 or bfloat16, if the default tolerance was widened as only one model computes with it.
+        layers: The error of each inner tensor, if that was asked for and the models could be run.
     """
 
     interface: tuple[str, ...]
@@ -67,6 +72,8 @@ class Comparison:
     trials: tuple[Trial, ...]
     first: Difference | None
     inconclusive: tuple[str, ...] = ()
+    narrow_type: ElementType | None = None
+    layers: Layers | None = None
 
     @property
     def verdict(self) -> Literal["same", "different", "inconclusive"]:
@@ -92,6 +99,9 @@ class Comparison:
         lines = [*self.interface, self._describe_trials()]
         if self.first is not None and self.first != self.largest:
             lines.append(f"it begins where {self.first}")
+        if self.narrow_type is not None:
+            tolerance = tolerance_for(self.narrow_type)
+            lines.append(f"only one model uses {self.narrow_type}, so the tolerance is {tolerance:g} where it does")
         return "\n".join(lines)
 
     def _describe_trials(self) -> str:

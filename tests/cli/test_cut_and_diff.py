@@ -114,3 +114,20 @@ def test_a_value_takes_the_place_of_an_array_of_its_name(run, chains):
     assert "[1, 3]" in run(f"shapes a.onnx {options}")
     run(f"simplify a.onnx small.onnx --check {options}")
     run(f"diff a.onnx small.onnx {options}")
+
+
+def test_the_layers_of_a_long_model_fit_one_screen(run):
+    names = [f"{'block/' * 30}{index}" for index in range(60)]
+    for path, factor in ("a.onnx", 1.0), ("b.onnx", 1.5):
+        value = x = og.parameter("x", "float32", [4, 8])
+        for index, name in enumerate(names):
+            value = value * (factor if index == 37 else 1.0)
+            value.name = name
+        og.save(og.Graph([x], [value]), path)
+    lines = run("diff a.onnx b.onnx --layers", status=1).splitlines()
+    table = lines[lines.index("") :]
+    assert len(lines) <= 60 and max(map(len, table)) <= 120
+    assert [line.split()[0] for line in table if line.startswith("*")] == ["*39"]
+    report = run("diff a.onnx b.onnx --layers --json", status=1)["layers"]
+    assert report["jumps"] == [names[37]]
+    assert [layer["created"] for layer in report["tensors"]] == pytest.approx([0] * 38 + [0.5] + [0] * 22)

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from opgraph.cli.checks import advice_if_inconclusive, difference_json, labels_stated_by_user
+from opgraph.cli.layer_table import layers_json, print_layers
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import InputsFile, Json, Runtime, Tolerance, read_arrays
 from opgraph.cli.output import print_json, print_lines, print_table, wrap_text
@@ -28,6 +29,9 @@ def diff(
     arrays: InputsFile = None,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Show the error along the graph, and the nodes at which it jumps.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Compare two models' interfaces and ops, run both, and name the first tensor that differs.
@@ -44,11 +48,14 @@ def diff(
     user_inputs = None if arrays is None else loading.without_constants(read_arrays(arrays))
     with naming_file_in_errors(first):
         labels = labels_stated_by_user(first_graph, loading)
-        comparison = compare_models(first_graph, second_graph, user_inputs, runtime, tolerance, stated_labels=labels)
+        comparison = compare_models(
+            first_graph, second_graph, user_inputs, runtime, tolerance, layers=layers, stated_labels=labels
+        )
     if as_json:
         print_json(_comparison_json(comparison))
     else:
-        _print_op_counts(comparison)
+        if comparison.layers is None:  # Both tables would not fit on one screen.
+            _print_op_counts(comparison)
         for line in str(comparison).split("\n"):
             print_lines(line[0].upper() + line[1:])
         if user_inputs is None and comparison.trials:
@@ -59,6 +66,8 @@ def diff(
                     print_lines(f"{path} assumes {all_of(graph.assumed)}, so no other sizes were tried.")
         if comparison.verdict == "inconclusive":
             print_lines(f"To tell whether the models are the same, {advice_if_inconclusive(user_inputs is not None)}.")
+        if comparison.layers is not None:
+            print_layers(comparison.layers)
     if not comparison.same:
         raise typer.Exit(1)
 
@@ -100,6 +109,7 @@ def _comparison_json(comparison: Comparison) -> dict[str, object]:
         "trials": [_trial_json(trial) for trial in comparison.trials],
         "largest": difference_json(comparison.largest),
         "first": difference_json(comparison.first),
+        **({} if comparison.layers is None else {"layers": layers_json(comparison.layers)}),
     }
 
 
