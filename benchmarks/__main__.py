@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 
-BENCHMARKS = ["commands", "models", "pooling", "evaluation", "scale", "tiling"]
+BENCHMARKS = ["commands", "models", "pooling", "evaluation", "scale", "tiling", "streaming"]
 # The dependencies and the peers, whose versions are printed above the results.
 PACKAGES = "numpy ml_dtypes numba sympy onnx onnxruntime openvino onnx-shape-inference onnxsim onnxslim onnxscript"
 
