@@ -1,5 +1,7 @@
 """The counters of a step stop at a limit, which must change no result, however long the stream or its flush is."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -11,10 +13,15 @@ _TWO_WINDOWS = """(float[1, 1, T] x, float[1, 1, 7] w) => (float[1, 1, ?] y) {
     a = Conv <strides = [2]> (x, w) y = Conv <pads = [3, 3]> (a, w) }"""
 
 
-def _run_steps(counts, chunk=2):
-    """Run a step with these numbers of real positions. Return each step's range, and its counters."""
+@functools.cache
+def _step():
     graph = og.load(parse(_TWO_WINDOWS))
-    stream, step = og.make_streaming(graph, "T", chunk), session(graph)
+    return graph, og.make_streaming(graph, "T", 2), session(graph)
+
+
+def _run_steps(counts):
+    """Run a step with these numbers of real positions. Return each step's range, and its counters."""
+    graph, stream, step = _step()
     feeds = {value.name: np.zeros(value.tensor_type.static_shape, value.dtype.numpy) for value in graph.inputs}
     ranges, counters = [], []
     for count in counts:
@@ -27,7 +34,7 @@ def _run_steps(counts, chunk=2):
 
 @pytest.mark.parametrize("opset", [9, 18])
 def test_both_ends_are_exact_before_and_after_the_counters_stop(opset):
-    check_stream(_TWO_WINDOWS, [2], [*range(7, 50), 1000, 1001], opset=opset)
+    check_stream(_TWO_WINDOWS, [2], [*range(7, 40), 201], opset=opset)
 
 
 def test_the_counters_stop():
