@@ -8,5 +8,7 @@ and `runtime_samples`). `builder` writes those nodes at the model's opset.
 kernels and the simplified model with what the runtime does. `conversions` and `adaptations` do the same for other
 formats, batching and padding. The runtimes live in processes of their own (`runtime`, `openvino_runtime`).
 
+`streaming` checks `make_streaming`. Few of those models can stream, so `streams` draws chains of layers along time.
+
 A seed determines its model through the order in which random numbers are drawn, so reordering draws changes the models.
 """

@@ -26,6 +26,7 @@ from tests.fuzzing.conversions import check_conversions
 from tests.fuzzing.differences import describe_difference
 from tests.fuzzing.generator import LARGE_SYMBOL
 from tests.fuzzing.runtime_samples import MICROSOFT
+from tests.fuzzing.streaming import check_general_model
 from tests.support import expose_tensors, grade_shapes
 
 BINDING_COUNT = 8
@@ -67,10 +68,11 @@ class _Case(NamedTuple):
         return _has_empty(self.tensors | self.feed)
 
 
-def judge(generator, transforms=True):
+def judge(generator, transforms=True, streaming=True):
     """Check opgraph on a generator's model, and return counts of what was compared.
 
-    With `transforms`, the model is also converted, batched, padded and made static.
+    With `transforms`, the model is also converted, batched, padded and made static. With `streaming` too, it is
+    also streamed.
 
     Raises:
         AssertionError: opgraph has got something wrong.
@@ -122,6 +124,8 @@ def judge(generator, transforms=True):
         accepted = [case for case in reliable_cases if valid.accepts(case.sizes) is not False]
         sized_runs = [(case.sizes, case.feed, _outputs(model, case)) for case in accepted[:4]]
         counts += check_static_shapes(model, sized_runs, is_valid, seed)
+        if streaming:
+            counts += check_general_model(model, sized_runs, seed)
     return counts
 
 

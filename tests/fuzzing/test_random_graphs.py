@@ -35,7 +35,9 @@ def test_random_graphs(first_seed, record_property):
         generator = generate(seed)
         try:
             # The transforms take as long as all the rest, so a short run checks them on a quarter of the seeds.
-            counts += judge(generator, transforms=SEEDS > 200 or seed % 4 == 0)
+            # It streams even fewer, since `test_random_streams` draws models that suit that better.
+            is_long = SEEDS > 200
+            counts += judge(generator, transforms=is_long or seed % 4 == 0, streaming=is_long or seed % 32 == 0)
         except Exception as error:
             error.add_note(f"seed {seed}:\n{onnx.printer.to_text(generator.finished())}")
             faults.append(error)
