@@ -791,6 +791,11 @@ def replace_contents(graph: Graph, other: Graph) -> None:
     graph._set_header(header)
 
 
+def copy_header(original: Graph, graph: Graph) -> None:
+    """Give a newly built graph all that another has besides its nodes, so that it counts as an edited copy of that."""
+    graph._set_header(original._header()._replace(revision=original.revision + 1, redeclared=True))
+
+
 def has_inherited_opset(graph: Graph) -> bool:
     """Return whether a graph merely inherited its opset from one it was built on, so that new ops may raise it."""
     return graph._inherited_opset is not None and graph._inherited_opset == graph.opsets.get("")

@@ -192,6 +192,9 @@ class DeclarationWriter:
                     is_opaque or _is_fixed_contrib_output(value) or (value.source is not None and _is_described(value))
                 ):
                     types[value] = None
+                elif isinstance(node.op, ContribOp) and _is_float16(value):
+                    # Tools that use onnx's inference would otherwise not know which part of the model is in float16.
+                    types[value] = TensorType(ElementType.FLOAT16, None)
         values = self._declarable(types, set())
         self._add_value_info(proto, values, [types[value] or type_or_none(value) for value in values])
 
@@ -324,6 +327,11 @@ def _is_fixed_contrib_output(value: Value) -> bool:
         return False
     value_type = type_or_none(value)
     return isinstance(value_type, TensorType) and value_type.static_shape is not None
+
+
+def _is_float16(value: Value) -> bool:
+    value_type = _local_type_or_none(value)
+    return isinstance(value_type, TensorType) and value_type.dtype is ElementType.FLOAT16
 
 
 def _was_omitted(value: Value) -> bool:
