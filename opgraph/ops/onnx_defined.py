@@ -479,6 +479,11 @@ class _Loss(OnnxDefined):
     ) -> list[ValueType]:
         return self._infer_from_onnx(ctx, x, target, weight)
 
+    def compute(self, x: Array, target: Array, weight: Array | None = None) -> tuple[Array, ...]:  # type: ignore[override]
+        # ONNX's definition would sum the losses and the weights in float16, where they soon overflow.
+        results = super().compute(widen_floats(x), target, None if weight is None else widen_floats(weight))
+        return tuple(cast_like(np.asarray(result), x) for result in results)
+
 
 class NegativeLogLikelihoodLoss(_Loss):
     """Computes the loss `-x[target]` from log-probabilities, with an optional weight for each class."""

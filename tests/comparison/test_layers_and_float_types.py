@@ -112,3 +112,11 @@ def test_the_layers_end_where_the_second_model_fails():
     first, second = (load(f"a = Neg(x) y = {last}", constants=constants) for last in ("Abs(a)", "Reshape(a, shape)"))
     layers = og.compare(first, second, {"x": X}, layers=True).layers
     assert [layer.tensor for layer in layers] == ["x", "a"] and "Reshape" in layers.failure
+
+
+def test_the_evaluator_sums_in_float32_within_a_float16_node():
+    ones, zeros = np.ones(70_000, "e"), np.zeros(70_000, np.int64)
+    scatter = og.ops.ScatterElements(reduction="add").compute(np.zeros(1, "e"), zeros[:4096], ones[:4096])
+    assert scatter.dtype == np.float16 and scatter.tolist() == [4096]
+    (loss,) = og.ops.NegativeLogLikelihoodLoss().compute(-ones[:, None], zeros, ones[:1])
+    assert loss.dtype == np.float16 and loss == 1

@@ -21,7 +21,7 @@ from opgraph.errors import ShapeError
 from opgraph.graph import Context, Link, Op
 from opgraph.graph.axes import identity_links
 from opgraph.graph.inference.session import Strength
-from opgraph.ops.common.arrays import align_to_axis
+from opgraph.ops.common.arrays import align_to_axis, cast_like, widen_floats
 from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import require_min_rank, require_shape
 from opgraph.ops.common.value_ranges import require_valid_indices
@@ -171,7 +171,9 @@ class _Scatter(Op):
         if self.reduction == "none":
             result[index] = updates
         else:
-            _REDUCTIONS[self.reduction].at(result, index, updates)
+            combined = widen_floats(result)  # A float16 sum of ones would stop growing at 2,048.
+            _REDUCTIONS[self.reduction].at(combined, index, widen_floats(updates))
+            result = cast_like(combined, result)
         return result
 
     def can_fold(self, x: Tensor, indices: Tensor, updates: Tensor) -> bool:
