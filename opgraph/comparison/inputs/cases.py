@@ -36,6 +36,9 @@ _MAX_LOAD_FOR_ALL_REMAINDERS = 0.1  # A costlier model is only tried at even and
 # Sizes that cannot be made affordable give way to the usual ones if they are more than this many times as costly.
 _MAX_LOAD_RATIO = 3
 
+_LONG_SCALES = (8, 4, 2)  # A long case has the usual sizes times the first of these that is affordable.
+_MAX_LONG_LOAD = 0.25
+
 _SHRINK_FACTOR = 0.6
 _MAX_SHRINK_STEPS = 10
 
@@ -58,13 +61,10 @@ class _SizeTarget(NamedTuple):
     plain: bool
 
 
+_SMALL_SIZES = _SizeTarget(batch=2, scale=0.5, plain=True)
 _USUAL_SIZES = _SizeTarget(batch=1, scale=1.0, plain=True)
 # The last target allows odd sizes, which strides and divisions round differently.
-_SIZE_TARGETS = (
-    _SizeTarget(batch=2, scale=0.5, plain=True),
-    _USUAL_SIZES,
-    _SizeTarget(batch=3, scale=0.3, plain=False),
-)
+_SIZE_TARGETS = (_SMALL_SIZES, _USUAL_SIZES, _SizeTarget(batch=3, scale=0.3, plain=False))
 
 
 class Case(NamedTuple):
@@ -104,13 +104,55 @@ def generate_cases(
     Raises:
         EvaluationError: If the rank or the element type of an input is unknown.
     """
+    rng = np.random.default_rng(0)
+    for specialized, cost, flags, flag_arrays in _specializations(graph):
+        typical = _typical_sizes(cost, distinct)
+        for sizes in [*typical, *_further_sizes(specialized, cost, typical, goals)]:
+            load = _load(cost, sizes) + _overhead(specialized)
+            yield Case(sizes, flags, load, InputGenerator(specialized, sizes, tables, rng), flag_arrays)
+
+
+def generate_short_and_long_cases(graph: Graph) -> Iterator[Case]:
+    """Yield up to three cases for each set of branches: a small one, the usual one, and a longer one if that is cheap.
+
+    Raises:
+        EvaluationError: If the rank or the element type of an input is unknown.
+    """
+    rng = np.random.default_rng(0)
+    for specialized, cost, flags, flag_arrays in _specializations(graph):
+        found = [_shrink_until_affordable(cost, target, distinct=False) for target in (_SMALL_SIZES, _USUAL_SIZES)]
+        chosen = [sizes for sizes in found if sizes is not None]
+        if chosen and chosen[-1]:
+            chosen += _longer_sizes(cost)
+        for index, sizes in enumerate(chosen):
+            if sizes not in chosen[:index]:
+                load = _load(cost, sizes) + _overhead(specialized)
+                yield Case(sizes, flags, load, InputGenerator(specialized, sizes, (), rng), flag_arrays)
+
+
+def _longer_sizes(cost: Cost) -> list[Sizes]:
+    """Return one set of sizes well above the usual ones, or none if their cost is high or depends on the data."""
+    for scale in _LONG_SCALES:
+        sizes = including_mixed(cost.valid_sizes).typical(scale=scale)
+        if sizes is None:
+            continue
+        if cost.at(sizes, check=False)["macs"] is not None and _load(cost, sizes) <= _MAX_LONG_LOAD:
+            return [sizes]
+    return []
+
+
+def _overhead(graph: Graph) -> float:
+    return sum(len(inner.nodes) for inner in graph.walk()) * _NODE_LOAD
+
+
+def _specializations(graph: Graph) -> Iterator[tuple[Graph, Cost, dict[str, float], dict[str, Array]]]:
+    """Yield for each set of branches the model with its flags bound, its cost, and the flags as numbers and arrays."""
     graph = with_named_dims(graph)
     for value in graph.required_inputs:
         tensor_type = inner_tensor_type(parameter_op(value).type)
         if tensor_type.known_dims is None or tensor_type.dtype is ElementType.DYNAMIC:
             raise EvaluationError(f"cannot make up input {value.name!r} of type {tensor_type}; declare its shape")
 
-    rng = np.random.default_rng(0)
     seen_branches = set()
     for flags in flag_combinations(find_flags(graph)):
         # With the flags as constants, the valid sizes and the cost are those of the branches that they select.
@@ -129,11 +171,7 @@ def generate_cases(
         seen_branches.add(branches)
 
         flag_arrays = {name: _flag_array(graph.value(name), number) for name, number in flags.items()}
-        typical = _typical_sizes(cost, distinct)
-        node_count = sum(len(inner.nodes) for inner in specialized.walk())
-        for sizes in [*typical, *_further_sizes(specialized, cost, typical, goals)]:
-            load = _load(cost, sizes) + node_count * _NODE_LOAD
-            yield Case(sizes, flags, load, InputGenerator(specialized, sizes, tables, rng), flag_arrays)
+        yield specialized, cost, flags, flag_arrays
 
 
 def _flag_array(flag: Value, number: float) -> Array:

@@ -9,8 +9,9 @@ optional. A node's *operands* are its inputs, followed by the outer values that 
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,24 @@ from opgraph.types.tensor import Datum
 # The value of each symbolic input size, by name, while `evaluate` runs. It is a context variable so that it reaches
 # subgraphs through their ops' kernels. It is None when folding or inference runs a graph.
 _input_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("input_sizes", default=None)
+
+NodeRunner = Callable[[Node, Sequence[Datum]], Sequence[Datum]]
+"""Takes a node and the data of its operands, and returns the data of its outputs."""
+
+_node_runner: contextvars.ContextVar[NodeRunner | None] = contextvars.ContextVar("node_runner", default=None)
+
+
+@contextlib.contextmanager
+def running_nodes_with(runner: NodeRunner) -> Iterator[None]:
+    """Have `evaluate` call `runner` in place of each node's kernel within this block, except for constants.
+
+    Unlike a subclass of `Interpreter`, this reaches the nodes in subgraphs, and those in decompositions too.
+    """
+    token = _node_runner.set(runner)
+    try:
+        yield
+    finally:
+        _node_runner.reset(token)
 
 
 class Interpreter:
@@ -104,13 +123,15 @@ class _GraphInterpreter(Interpreter):
         # The graph's `leaves` are its inputs, followed by a placeholder for each outer value that it captures.
         self.env = dict(zip(graph.leaves, inputs, strict=True))
         self.env[None] = None
+        self._runner = _node_runner.get()
 
     def run_node(self, node: Node) -> Sequence[Datum]:
         op = node._op
         if type(op) is Constant:
             return (op.value.numpy(),)
         try:
-            results = run_kernel(op, self.fetch_inputs(node), len(node.outputs))
+            inputs = self.fetch_inputs(node)
+            results = run_kernel(op, inputs, len(node.outputs)) if self._runner is None else self._runner(node, inputs)
             if not op.is_builtin:
                 self._check_custom_op(node, results)
         except OpgraphError as error:
