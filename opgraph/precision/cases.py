@@ -101,7 +101,7 @@ def _reject_unknown_ops(graph: Graph) -> None:
 
 
 def _first_usable_case(graph: Graph, plan: comparison_cases.Case) -> Case:
-    """Draw inputs until the float32 model runs and gives numbers. Raise the first `EvaluationError` if it never does."""
+    """Draw inputs until the float32 model gives numbers. Raise the first `EvaluationError` if it never does."""
     failures = []
     for distribution in STANDARD, POSITIVE:
         for feed in _candidate_feeds(graph, plan, distribution):

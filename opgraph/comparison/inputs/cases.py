@@ -37,6 +37,7 @@ _MAX_LOAD_FOR_ALL_REMAINDERS = 0.1  # A costlier model is only tried at even and
 _MAX_LOAD_RATIO = 3
 
 _LONG_SCALES = (8, 4, 2)  # A long case has the usual sizes times the first of these that is affordable.
+_LONG_BATCHES = (512, 64, 8)
 _MAX_LONG_LOAD = 0.25
 
 _SHRINK_FACTOR = 0.6
@@ -132,8 +133,12 @@ def generate_short_and_long_cases(graph: Graph) -> Iterator[Case]:
 
 def _longer_sizes(cost: Cost) -> list[Sizes]:
     """Return one set of sizes well above the usual ones, or none if their cost is high or depends on the data."""
-    for scale in _LONG_SCALES:
-        sizes = including_mixed(cost.valid_sizes).typical(scale=scale)
+    valid = including_mixed(cost.valid_sizes)
+    # A model's only symbol may be taken for a batch size although it is a length, as in `[T, 4]`.
+    has_only_batch = valid.typical(scale=_LONG_SCALES[0]) == valid.typical()
+    targets = [(batch, 1) for batch in _LONG_BATCHES] if has_only_batch else [(1, scale) for scale in _LONG_SCALES]
+    for batch, scale in targets:
+        sizes = valid.typical(batch=batch, scale=scale)
         if sizes is None:
             continue
         if cost.at(sizes, check=False)["macs"] is not None and _load(cost, sizes) <= _MAX_LONG_LOAD:
