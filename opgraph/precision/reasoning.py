@@ -1,0 +1,165 @@
+"""Finds the nodes that must stay in float32 at some size that the model accepts, without running it.
+
+`estimation` works out how far sizes and constants move each tensor away from ordinary data. From that:
+
+- A tensor that float16 cannot hold keeps its producer and its users. So a sum stays until it is divided by its count,
+  positions until their Sin, and a mask's -3.4e38 until the Softmax.
+- A tensor that is only *tentatively* extreme stays if it reaches a node that shows the extreme to be real, such as a
+  division by a count. If it reaches a layer of the network first, it is taken to be ordinary.
+- An epsilon keeps the nodes from itself to the Sqrt, Log or Div that it protects.
+- An angle that may be large keeps the arithmetic that it comes from, since the error of a frequency grows with it.
+
+`rounding` adds what is rounded to an integer.
+"""
+
+from collections.abc import Callable, Iterable
+
+from opgraph import ops
+from opgraph.graph import Graph, Node, Value
+from opgraph.precision.choices import Cause, Choices
+from opgraph.precision.estimate_rules import PERIODIC, SATURATING, SOFTMAXES, is_product
+from opgraph.precision.estimates import MAX_PHASE, MAX_TERMS, Estimate, Origin, Source
+from opgraph.precision.estimation import Estimation
+from opgraph.precision.rounding import Upstream, computing_nodes, is_float, keep_rounded
+from opgraph.types import ElementType
+
+_COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual)
+_SINGULAR = (ops.Sqrt, ops.Log, ops.Log1p, ops.ReduceLogSum, ops.Div, ops.Reciprocal, ops.Pow, ops.Atanh, *_COMPARISONS)
+_LEAST_EPSILON_ATTRIBUTE = 1e-6  # Float16 rounds this by 1%, and anything below 3e-8 to zero.
+
+
+def keep_by_reasoning(graph: Graph, choices: Choices) -> None:
+    """Add to `choices` the nodes that float16 would break at some size that the graph's symbols allow."""
+    estimation = Estimation(graph)
+    upstream = Upstream(estimation, choices)
+    keep_rounded(graph, estimation, upstream)
+    reasoner = _Reasoner(estimation, choices, upstream)
+    for each in graph.walk():
+        for node in computing_nodes(each.nodes):
+            reasoner.keep_if_extreme(node)
+            for part in estimation.parts.get(node, [node]):
+                reasoner.keep_what_reaches(node, part)
+            if _loses_epsilon(node):
+                choices.keep([node], Cause.EXTREME_CONSTANT, f"has an epsilon of {node.attributes['epsilon']:.2g}")
+    choices.keep(computing_nodes(estimation.accumulators), Cause.GROWING_SUM, "adds to a sum in each trip of a loop")
+    reasoner.keep_tentative(None, graph.outputs)
+    reasoner.keep_guards(None, graph.outputs)
+
+
+def _loses_epsilon(node: Node) -> bool:
+    """Return whether a node has a tiny epsilon, and nothing obliges a runtime to add that in float32."""
+    epsilon = getattr(node.op, "epsilon", None)
+    if not isinstance(epsilon, float) or not 0 < epsilon < _LEAST_EPSILON_ATTRIBUTE or not node.op.is_registered:
+        return False
+    return getattr(node.op, "stash_type", None) is not ElementType.FLOAT32
+
+
+def _explain(x: Estimate) -> tuple[Cause, str]:
+    """Return the cause and the detail to report for a tensor with this estimate."""
+    if x.origin is Origin.CONSTANT:
+        return Cause.EXTREME_CONSTANT, f"carries a constant of magnitude {x.magnitude:.2g}"
+    if x.origin is Origin.INTEGER_INPUT:
+        return Cause.SIZES, "computes with integers of unknown range"
+    if x.origin is Origin.POSITION:
+        return Cause.SIZES, "computes with sizes, positions or counts"
+    return Cause.GROWING_SUM, "shrinks as a size grows" if x.is_small else "grows with a size"
+
+
+class _Reasoner:
+    """Turns estimates into choices."""
+
+    def __init__(self, estimation: Estimation, choices: Choices, upstream: Upstream) -> None:
+        self._estimation = estimation
+        self._choices = choices
+        self._upstream = upstream
+        self._seen_tentative: set[Value] = set()
+        self._seen_guards: set[Value] = set()
+
+    def keep_if_extreme(self, node: Node) -> None:
+        """Keep a node that reads or gives a tensor that must be float32."""
+        if node.op.is_a((ops.Shape, ops.Size)):
+            return
+        inputs = node.inputs[:1] if node.op.is_a(ops.CastLike) else node.inputs
+        for value in (*node.outputs, *inputs):
+            if value is None or not is_float(value):
+                continue
+            x = self._estimation.of(value)
+            # A product of data with an integer input applies a mask, in all likelihood.
+            is_applied_mask = node.op.is_a(ops.Mul) and value.node is not node
+            is_unknown = x.origin is Origin.INTEGER_INPUT and x.source is Source.SIZES and not is_applied_mask
+            if x.needs_float32 or (is_unknown and node not in self._estimation.layers):
+                self._choices.keep([node], *_explain(x))
+
+    def keep_what_reaches(self, node: Node, part: Node) -> None:
+        """Keep the nodes that lead to a sensitive op. `part` is the node itself, or one of its decomposition."""
+        op, of = part.op, self._estimation.of
+        inputs = [value for value in part.inputs if value is not None and is_float(value)]
+        if not inputs or part.subgraphs or op.is_a((ops.Shape, ops.Size)):
+            return
+        if op.is_a(PERIODIC) and part is node and _may_be_large_angle(of(inputs[0])):
+            self._upstream.keep(node, inputs, Cause.SIZES, f"computes the phase for {node}")
+        elif op.is_a(_COMPARISONS) and part is node and _compare_inexact_sizes([of(value) for value in inputs]):
+            self._upstream.keep(node, inputs, Cause.SIZES, f"decides {node}")
+
+        if op.is_a(SOFTMAXES):
+            self.keep_tentative(node, inputs)
+        elif not (of(part.outputs[0]).is_large or is_product(op) or op.is_a(SATURATING)):
+            # The model brings these back to an ordinary range, so it expects them to be large.
+            self.keep_tentative(node, [x for x in inputs[:2] if of(x).origin in (Origin.SUM, Origin.CONSTANT)])
+
+        if op.is_a(_SINGULAR):
+            self.keep_guards(node, inputs)
+        elif op.is_a(ops.Mul):  # The reciprocal of an epsilon must be finite, so that its product with zero is zero.
+            self.keep_guards(node, [value for value in inputs if (of(value).guard or 0) > MAX_TERMS])
+
+    def keep_tentative(self, end: Node | None, values: Iterable[Value]) -> None:
+        """Keep the nodes by which tentatively large values arrive at a node, or at the model's outputs."""
+
+        def is_large(x: Estimate) -> bool:
+            return x.is_large or x.origin is Origin.INTEGER_INPUT
+
+        self._keep_path(end, values, is_large, _explain, self._seen_tentative)
+
+    def keep_guards(self, end: Node | None, values: Iterable[Value]) -> None:
+        """Keep the nodes by which the effect of an epsilon arrives at a node, or at the model's outputs."""
+
+        def explain(x: Estimate) -> tuple[Cause, str]:
+            if (x.guard or 0) > 1:
+                return Cause.EXTREME_CONSTANT, "is too large until it is scaled"
+            return Cause.EXTREME_CONSTANT, f"carries an epsilon of {x.guard:.2g}"
+
+        self._keep_path(end, values, lambda x: x.has_extreme_guard, explain, self._seen_guards)
+
+    def _keep_path(
+        self,
+        end: Node | None,
+        values: Iterable[Value],
+        holds: Callable[[Estimate], bool],
+        explain: Callable[[Estimate], tuple[Cause, str]],
+        seen: set[Value],
+    ) -> None:
+        """Keep the producers of the floats upstream, for as long as something holds of their estimates."""
+        estimation = self._estimation
+
+        def enter(value: Value) -> bool:
+            return holds(estimation.of(value)) and is_float(value)
+
+        starts = list(filter(enter, values))
+        if end in estimation.parts:
+            # What arises and ends within one node is the runtime's concern. Only the node's own inputs count.
+            inside = estimation.flow.upstream(starts, lambda x: enter(x) and x.node.graph is None, set())
+            reached = {*starts, *(operand for value in inside for operand in value.node.operands)}
+            starts = [value for value in end.inputs if value in reached and value is not None and enter(value)]
+        if starts and end is not None:
+            self._choices.keep([end], *explain(estimation.of(starts[0])))
+        for value in estimation.flow.upstream(starts, enter, seen):
+            self._choices.keep(computing_nodes([estimation.flow.producer(value)]), *explain(estimation.of(value)))
+
+
+def _may_be_large_angle(x: Estimate) -> bool:
+    """Return whether an angle may be many turns. One that comes straight from an input may be a time or a position."""
+    return x.magnitude > MAX_PHASE or x.origin is Origin.INTEGER_INPUT or x.source is Source.INPUTS
+
+
+def _compare_inexact_sizes(operands: list[Estimate]) -> bool:
+    return max(x.source for x in operands) is Source.SIZES and not all(x.is_exact for x in operands)
