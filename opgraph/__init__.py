@@ -21,7 +21,7 @@ from opgraph import errors, lazy as _lazy
 from opgraph.errors import OpgraphError
 
 if _typing.TYPE_CHECKING:
-    from opgraph import analysis, builders, comparison, dims, formats, nn, ops, passes, transforms
+    from opgraph import analysis, builders, comparison, dims, formats, nn, ops, passes, precision, transforms
     from opgraph.analysis import cost, explain, receptive_field, valid_sizes
     from opgraph.comparison import compare
     from opgraph.dims import Condition, Dim, condition, dim, interval, symbol
@@ -41,6 +41,7 @@ if _typing.TYPE_CHECKING:
         parameter,
     )
     from opgraph.passes import Pass, PassManager, fold_constants, infer_shapes, simplify
+    from opgraph.precision import to_float16
     from opgraph.transforms import accept_any_size, make_batched, make_static, make_streaming, tiling
     from opgraph.types import (
         Array,
@@ -104,11 +105,13 @@ __all__ = [
     "ops",
     "parameter",
     "passes",
+    "precision",
     "receptive_field",
     "save",
     "simplify",
     "symbol",
     "tiling",
+    "to_float16",
     "to_onnx",
     "transforms",
     "valid_sizes",
@@ -129,6 +132,7 @@ _NAMES_BY_SUBPACKAGE = {
     "nn": (),
     "ops": (),
     "passes": ("Pass", "PassManager", "fold_constants", "infer_shapes", "simplify"),
+    "precision": ("to_float16",),
     "transforms": ("accept_any_size", "make_batched", "make_static", "make_streaming", "tiling"),
     "types": (
         "Array",

@@ -47,6 +47,7 @@ _COMMANDS = {
     "pad": _Command("adapt", "Add padding so that the model takes any input size."),
     "static": _Command("adapt", "Fix every shape, and stay exact for all smaller inputs."),
     "stream": _Command("stream", "Turn a model of whole recordings into one step of a stream."),
+    "float16": _Command("float16", "Convert to float16, and keep in float32 what that would break."),
     "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
     "run": _Command("run", "Run the model, whole or in tiles."),
     "draw": _Command("draw", "Draw the graph."),

@@ -31,6 +31,18 @@ def read_inputs(graph: Graph, texts: Iterable[str]) -> dict[str, Array]:
     return feed
 
 
+def read_runs(graph: Graph, texts: Iterable[str]) -> list[dict[str, Array]]:
+    """Return the arrays of the `--inputs` options for several runs. An option that repeats an input starts a new run."""
+    runs: list[dict[str, Array]] = []
+    for text in texts:
+        arrays = _read_option(graph, text)
+        if runs and runs[-1].keys().isdisjoint(arrays):
+            runs[-1] |= arrays
+        else:
+            runs.append(arrays)
+    return runs
+
+
 def _read_option(graph: Graph, text: str) -> dict[str, Array]:
     """Return the arrays, by input name, of one `--inputs` option: `FILE.npz`, `FILE.npy` or `NAME=FILE.npy`."""
     # An input's name may contain `=`, so the longest name that fits is taken.
