@@ -31,9 +31,11 @@ onnxruntime.set_default_logger_severity(4)
 
 @functools.cache
 def shared_tool(name):
-    """Import a module of `../shared/tools`. The others import `corpus` by its bare name, so that goes first."""
+    """Import a module of `../shared/tools`. They import `corpus` and `oracle` by name, so those go first."""
     if name != "corpus":
         sys.modules["corpus"] = shared_tool("corpus")
+    if name == "half":
+        sys.modules["oracle"] = shared_tool("oracle")
     spec = importlib.util.spec_from_file_location(name, SHARED / f"tools/{name}.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

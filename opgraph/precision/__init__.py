@@ -8,5 +8,11 @@ kinds meet. So a tensor stays in float32 all the way only if its producer and it
 - `reasoning` finds the nodes that must stay at some accepted size, without running the model.
 - `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
   blame if the outputs are still too far off.
-- `driver` runs these stages, and `report` describes the result.
+- `driver` runs these stages, `requests` checks its arguments, and `report` and `shares` describe the result.
 """
+
+from opgraph.precision.choices import Cause
+from opgraph.precision.driver import to_float16
+from opgraph.precision.report import Float16Report
+
+__all__ = ["Cause", "Float16Report", "to_float16"]

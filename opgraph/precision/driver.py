@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from opgraph import ops
+from opgraph.arguments import check_kind
 from opgraph.dims.conditions import TRUE, conjuncts, declared_condition
 from opgraph.errors import AdaptationError, FormatError, LimitError, UsageError
 from opgraph.graph import Graph, verifier
@@ -16,7 +17,6 @@ from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.graph import replace_contents
 from opgraph.graph.names import name_of
-from opgraph.arguments import check_kind
 from opgraph.passes.inliner import with_functions_inlined
 from opgraph.precision import requests, shares
 from opgraph.precision.cases import Case, generate_cases, given_cases

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from opgraph.arguments import check_int, check_kind, check_list, wrong_kind_error
-from opgraph.dims.expr import DimLike
+from opgraph.arguments import check_kind, check_list, wrong_kind_error
 from opgraph.dims.keys import SymbolLike, by_name
+from opgraph.dims.parser import DimLike
 from opgraph.errors import UsageError, unknown_name_error
 from opgraph.graph import Graph, Node
 from opgraph.graph.argument_checks import check_by_input
@@ -21,7 +21,7 @@ from opgraph.types import ElementType
 
 Feed: TypeAlias = Mapping[str, object]
 """The arrays for one run, by input name."""
-Sizes: TypeAlias = Mapping[SymbolLike, DimLike | tuple[int, int]]
+Sizes: TypeAlias = Mapping[SymbolLike, DimLike]
 """For some symbols: a number, a formula, or bounds such as `(1, 512)` or `"1..512"`."""
 
 
@@ -56,21 +56,14 @@ def read_feeds(inputs: object, graph: Graph) -> list[Feed]:
 
 
 def assume_sizes(graph: Graph, sizes: Sizes | None) -> None:
-    """Put the argument `sizes` into a graph, as `Graph.assume` does. A pair of integers stands for bounds."""
+    """Put the argument `sizes` into a graph, as `Graph.assume` does."""
     if sizes is None:
         return
     call = "og.to_float16(graph, sizes={'seq': (1, 512)})"
     check_kind(sizes, Mapping, "sizes", "a dict with a number or bounds for some symbols", call)
-    stated: dict[SymbolLike, DimLike] = {}
-    for name, size in by_name(sizes).items():
-        if isinstance(size, tuple | list):
-            if len(size) != 2:
-                raise UsageError(f"the bounds of {name} must be a pair of integers, found {size!r}")
-            size = "..".join(str(check_int(bound, f"each bound of {name}", call)) for bound in size)
-        stated[name] = size
-    if not stated.keys() <= set(graph.symbols):
+    if not by_name(sizes).keys() <= set(graph.symbols):
         name_anonymous_dims(graph)  # The caller may use the names that reports give those, such as `image_2`.
-    graph.assume(stated)
+    graph.assume(sizes)
 
 
 def read_keep(keep: object) -> list[str]:

@@ -27,7 +27,9 @@ def float16(
     source: Source,
     target: Target,
     loading: LoadOptions,
-    io: Annotated[str, typer.Option(metavar="float32|float16", help="The type of float inputs and outputs.")] = "float32",
+    io: Annotated[
+        str, typer.Option(metavar="float32|float16", help="The type of float inputs and outputs.")
+    ] = "float32",
     arrays: Annotated[
         list[str] | None,
         typer.Option("--inputs", metavar="IN.npz", help="Real inputs to measure on, one run each. Or [NAME=]FILE.npy."),
