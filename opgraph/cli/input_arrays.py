@@ -32,7 +32,7 @@ def read_inputs(graph: Graph, texts: Iterable[str]) -> dict[str, Array]:
 
 
 def read_runs(graph: Graph, texts: Iterable[str]) -> list[dict[str, Array]]:
-    """Return the arrays of the `--inputs` options for several runs. An option that repeats an input starts a new run."""
+    """Return the arrays of the `--inputs` options for several runs. One that repeats an input starts a new run."""
     runs: list[dict[str, Array]] = []
     for text in texts:
         arrays = _read_option(graph, text)

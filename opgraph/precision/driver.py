@@ -102,7 +102,7 @@ def to_float16(
         keep_by_measurement(source, choices, cases)
         accuracy = meet_tolerance(source, choices, cases, tolerance, io=io_type)
     else:
-        keep_for_fewer_casts(source, choices)
+        keep_for_fewer_casts(source, choices, io=io_type)
     result = converted(source, choices, io=io_type)
     _check_result(source, result)
 
@@ -123,7 +123,7 @@ def _has_work(graph: Graph, io: ElementType) -> bool:
 
 
 def _check_result(source: Graph, result: Graph) -> None:
-    """Raise an error if the converted graph is not valid, or if its file would not load although the original's does."""
+    """Raise an error if the converted graph is not valid, or would not load although the original does."""
     verifier.verify(result)
     faults = _faults_when_saved(result)
     if faults and not _faults_when_saved(source):

@@ -101,10 +101,11 @@ PEERS = {"onnxconverter-common": by_onnxconverter, "ONNX Runtime": by_onnxruntim
 def judge(case, convert=by_opgraph):
     """Convert a model, and return the `Outcome`. Only our own result must also pass onnx's full check."""
     is_ours = convert not in PEERS.values()
+    refusals = og.OpgraphError if is_ours else Exception
     start = time.process_time()
     try:
         model = convert(case.model) if is_ours else quietly(convert, case.model)
-    except og.OpgraphError if is_ours else Exception as error:
+    except refusals as error:
         return Outcome("refused", str(error))
     seconds = time.process_time() - start
 
