@@ -28,6 +28,7 @@ COMMANDS = [
     "pad",
     "static",
     "stream",
+    "float16",
     "diff",
     "run",
     "draw",
