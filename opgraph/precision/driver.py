@@ -11,7 +11,7 @@ import attrs
 from opgraph import ops
 from opgraph.arguments import check_kind
 from opgraph.dims.conditions import TRUE, conjuncts, declared_condition
-from opgraph.errors import AdaptationError, FormatError, LimitError, UsageError
+from opgraph.errors import AdaptationError, EvaluationError, FormatError, LimitError, UsageError
 from opgraph.graph import Graph, verifier
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
@@ -95,7 +95,7 @@ def to_float16(
         report = _describe(source, source, Choices(), [], io_type, tolerance)
         return attrs.evolve(report, changed=False)
 
-    cases = (given_cases(source, feeds) if feeds else generate_cases(source)) if measure else []
+    cases = _cases_to_measure(source, feeds) if measure else []
     keep_unconvertible(source, choices)
     keep_by_reasoning(source, choices)
     if measure:
@@ -108,8 +108,13 @@ def to_float16(
 
     report = _describe(source, result, choices, cases, io_type, tolerance)
     if measure:
-        notes = (*accuracy.notes, *report.notes)
-        report = attrs.evolve(report, error=accuracy.error, output_errors=dict(accuracy.outputs), notes=notes)
+        report = attrs.evolve(
+            report,
+            error=accuracy.error,
+            output_errors=accuracy.outputs,
+            error_apart_from_ties=accuracy.error_apart_from_ties,
+            notes=(*accuracy.notes, *report.notes),
+        )
     replace_contents(graph, result)
     graph.functions = {}
     return report
@@ -120,6 +125,15 @@ def _has_work(graph: Graph, io: ElementType) -> bool:
     if io is ElementType.FLOAT16 and any(holds_float32(x.local_type) for x in (*graph.inputs, *graph.outputs)):
         return True
     return any(has_float32(node) for node in shares.all_nodes(graph) if not node.op.is_a((ops.Cast, ops.Constant)))
+
+
+def _cases_to_measure(graph: Graph, feeds: Sequence[Feed]) -> list[Case]:
+    try:
+        return given_cases(graph, feeds) if feeds else generate_cases(graph)
+    except EvaluationError as error:
+        if any(type(node.op) is ops.Opaque for node in shares.all_nodes(graph)):
+            error.add_note("--no-measure (in Python, `measure=False`) converts it without running it")
+        raise
 
 
 def _check_result(source: Graph, result: Graph) -> None:
@@ -153,7 +167,7 @@ def _describe(
         changed=True,
         kept=tuple(kept),
         weights=shares.share_of_weights(result),
-        macs=shares.share_of_macs(result, cases[0].sizes if cases else {}),
+        macs=shares.share_of_macs(result, cases[-1].feed if cases else {}),
         nodes=shares.share_of_nodes(result),
         casts=shares.count_casts(result) - shares.count_casts(source),
         io=str(io),

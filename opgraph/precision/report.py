@@ -46,7 +46,7 @@ class Float16Report:
     weights: Share
     """How many elements of the float constants are in float16."""
     macs: Share
-    """How many float multiply-accumulates are in float16, at the sizes of the first run."""
+    """How many float multiply-accumulates are in float16, at the sizes of the last run."""
     nodes: Share
     """How many nodes that compute with floats are in float16. Casts are not counted."""
     casts: int
@@ -61,6 +61,8 @@ class Float16Report:
     """The greatest of `output_errors`, or None if the model was not run."""
     output_errors: dict[str, float] = attrs.field(factory=dict)
     """For each output, the RMS of its error over its own RMS, in the worst run."""
+    error_apart_from_ties: float | None = None
+    """If rounding flips near ties, as in an ArgMax, the error when those are decided as in float32. Otherwise None."""
     runs: tuple[str, ...] = ()
     """A description of each run, with its sizes."""
     inputs_are_generated: bool = False

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from opgraph import ops
 from opgraph.analysis import Cost
 from opgraph.analysis.costs.counting import walk_node_costs
+from opgraph.analysis.sizes.requirements import with_named_dims
+from opgraph.dims.atoms import Symbol
 from opgraph.graph import Graph, Node
 from opgraph.graph.node import parameter_op
-from opgraph.types import ElementType
+from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.value_types import inner_tensor_type
 
 _EXAMPLE_SIZE = 100  # This stands in for a size that no run has shown.
@@ -73,8 +77,15 @@ def share_of_weights(graph: Graph) -> Share:
     return _share(elements)
 
 
-def share_of_macs(graph: Graph, sizes: Mapping[str, int]) -> Share:
-    """Count the float multiply-accumulates of one run at these sizes. A node in a subgraph counts once."""
+def share_of_macs(graph: Graph, feed: Mapping[str, object]) -> Share:
+    """Count the float multiply-accumulates of one run on these inputs. A node in a subgraph counts once."""
+    graph = with_named_dims(graph)
+    sizes: dict[str, int] = {}
+    for value in graph.inputs:
+        declared = parameter_op(value).type
+        if value.name in feed and isinstance(declared, TensorType):
+            axes = zip(declared.known_dims or (), np.shape(cast(Array, feed[value.name])))
+            sizes |= {atom.name: size for dim, size in axes if isinstance(atom := dim.as_atom(), Symbol)}
     macs = Counter[ElementType | None]()
     for cost in walk_node_costs(Cost(graph).nodes):
         if cost.macs_dim is not None and not cost.bodies:

@@ -21,7 +21,7 @@ def files(run):
 def test_every_option(run):
     options = "--io float16 --keep Tanh,w1 --inputs a.npz --inputs x=b.npy --tolerance 0.005 --rename y=z --opset 13"
     report = run(f"float16 in.onnx out.onnx {options} --json")
-    assert report["outputs"] == {"z": "float16[T, 3]"} and report["runs"] == ["T=5", "T=2"]
+    assert report["outputs"] == {"z": "float16[T, 3]"} and report["runs"] == ["x [5, 2]", "x [2, 2]"]
     assert [node["op"] for node in report["kept"]] == ["MatMul", "Tanh"] and 0 < report["error"] <= 0.005
     assert report["bytes"]["after"] == Path("out.onnx").stat().st_size
     onnx.checker.check_model("out.onnx", full_check=True)

@@ -46,7 +46,7 @@ def test_the_report_has_the_true_error_and_shares():
     assert report.error > 0 and report.output_errors == {"y": report.error}
     assert (report.weights, report.macs, report.casts) == ((6, 10), (30, 50), 2)
     assert report.nodes == (3 - len(report.kept), 3)
-    assert "1 run on the given inputs: T=5" in str(report) and "generated" not in str(report)
+    assert "1 run on the given inputs: x [5, 2]" in str(report) and "generated" not in str(report)
     assert json.loads(json.dumps(report.as_dict()))["kept"][0]["cause"] == "requested"
 
 

@@ -88,7 +88,7 @@ def float16(
         return
     for line in str(report).splitlines():
         indent = line[: len(line) - len(line.lstrip())]
-        print_lines(*wrap_text(line.lstrip(), indent, max_lines=2, hanging=f"{indent}    "))
+        print_lines(*wrap_text(line.lstrip(), indent, max_lines=2 if indent else 4, hanging=f"{indent}    "))
     if bytes_before:  # A pipe has no size.
         change = f"{format_bytes(bytes_before)} -> {format_bytes(bytes_after)} ({bytes_after / bytes_before:.0%})"
         print_lines(f"File: {change}.")
