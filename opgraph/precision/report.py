@@ -79,14 +79,18 @@ class Float16Report:
         return "\n".join([*self._summary_lines(), *self._kept_lines(), *self._error_lines(), *notes])
 
     def as_dict(self) -> dict[str, object]:
-        """Return the whole report as plain data, which `json.dumps` takes."""
+        """Return the whole report as plain data, for JSON. That has no infinity, so such an error becomes None."""
         shares = {"weights": self.weights, "macs": self.macs, "nodes": self.nodes}
         kept = [
             {"node": node.name, "op": node.op, "cause": node.cause.name.lower(), "detail": node.detail}
             for node in self.kept
         ]
         plain = {name: share._asdict() for name, share in shares.items()}
-        return attrs.asdict(self, recurse=False) | plain | {"kept": kept}
+        errors = {
+            "error": _finite_or_none(self.error),
+            "output_errors": {name: _finite_or_none(error) for name, error in self.output_errors.items()},
+        }
+        return attrs.asdict(self, recurse=False) | plain | errors | {"kept": kept}
 
     def _summary_lines(self) -> list[str]:
         shares = {"weights": self.weights, "multiply-accumulates": self.macs, "float nodes": self.nodes}
@@ -125,6 +129,10 @@ class Float16Report:
         if self.inputs_are_generated:
             lines.append("Real data may reach other values than generated data, so give real inputs if you have any.")
         return lines
+
+
+def _finite_or_none(error: float | None) -> float | None:
+    return error if error is not None and math.isfinite(error) else None
 
 
 def _count_ops(nodes: Sequence[KeptNode]) -> str:
