@@ -8,6 +8,8 @@ the two differ, a Cast is needed. Three kinds of node get by without one:
 - A Cast from float32 to float32 disappears, and its users read its input.
 """
 
+from typing import NamedTuple
+
 from opgraph import ops
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.node import parameter_op
@@ -16,6 +18,13 @@ from opgraph.precision.forms import captured_value, float16_forms, keep_unconver
 from opgraph.types import ElementType, TensorType
 
 _FLOAT16, _FLOAT32 = ElementType.FLOAT16, ElementType.FLOAT32
+
+
+class Reader(NamedTuple):
+    """A node that reads a tensor, or None for the outputs of a graph, with the graph or subgraph in which that is."""
+
+    node: Node | None
+    scope: Graph
 
 
 class TypeAssignment:
@@ -31,8 +40,7 @@ class TypeAssignment:
     Attributes:
         forms: The form of each node that runs in float16.
         produced: The type in which each float32 tensor is computed. One that follows its users has no entry.
-        readers: For each float32 tensor and each type that it is wanted in, the nodes that read it so. None stands for
-            the outputs of a graph.
+        readers: For each float32 tensor and each type that it is wanted in, those that read it so.
     """
 
     def __init__(self, graph: Graph, choices: Choices, io: ElementType) -> None:
@@ -41,7 +49,7 @@ class TypeAssignment:
         all_forms = graph.cached(float16_forms).items()
         self.forms = {node: form for node, form in all_forms if node not in choices.kept and not isinstance(form, str)}
         self.produced: dict[Value, ElementType] = {}
-        self.readers: dict[Value, dict[ElementType, list[Node | None]]] = {}
+        self.readers: dict[Value, dict[ElementType, list[Reader]]] = {}
         self._origins: dict[Value, Value] = {}
         self._interface_types = {graph: io}
         for scope in graph.walk():
@@ -54,6 +62,10 @@ class TypeAssignment:
     def origin(self, value: Value) -> Value:
         """Return the value that holds the same tensor, and is neither a placeholder nor a Cast that disappears."""
         return self._origins.get(value, value)
+
+    def reading_nodes(self, origin: Value, dtype: ElementType) -> list[Node | None]:
+        """Return the nodes that read a tensor in one type, with None for each output of a graph that it is."""
+        return [reader.node for reader in self.readers.get(origin, {}).get(dtype, ())]
 
     def input_type(self, node: Node, index: int) -> ElementType | None:
         """Return the type in which a node reads a float32 input, or None if either will do."""
@@ -81,28 +93,28 @@ class TypeAssignment:
         for node in scope.nodes:
             self._assign_node(node)
         for value in scope.outputs:
-            self._want(value, self.output_type(scope, value), None)
+            self._want(value, self.output_type(scope, value), Reader(None, scope))
 
     def _assign_node(self, node: Node) -> None:
         form = self.forms.get(node)
         for subgraph in node.subgraphs:
             self._interface_types[subgraph] = _FLOAT32 if form is None else _FLOAT16
         follows_users = node.op.is_a(ops.Constant)
-        if form is not None and is_conversion(node) and node.outputs[0].dtype is _FLOAT32:
-            follows_users = node.inputs[0].dtype is not _FLOAT32
-            if not follows_users and not node.outputs[0].is_output:
+        if is_conversion(node) and node.outputs[0].dtype is _FLOAT32:
+            follows_users = form is not None and node.inputs[0].dtype is not _FLOAT32
+            if node.inputs[0].dtype is _FLOAT32 and not node.outputs[0].is_output:
                 self._origins[node.outputs[0]] = self.origin(node.inputs[0])
                 return
         if follows_users or (form is not None and node.op.is_a(ops.ConstantOfShape)):
             return
         for index, value in enumerate(read_inputs(node)):
             if value is not None and (dtype := self.input_type(node, index)) is not None:
-                self._want(value, dtype, node)
+                self._want(value, dtype, Reader(node, node.graph))
         for index, value in enumerate(node.outputs):
             if value.dtype is _FLOAT32:
                 self.produced[value] = _FLOAT16 if form is not None and index in form.outputs else _FLOAT32
 
-    def _want(self, value: Value, dtype: ElementType, reader: Node | None) -> None:
+    def _want(self, value: Value, dtype: ElementType, reader: Reader) -> None:
         origin = self.origin(value)
         if origin.dtype is _FLOAT32:
             self.readers.setdefault(origin, {}).setdefault(dtype, []).append(reader)

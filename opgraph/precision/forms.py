@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from opgraph import ops
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.onnx.float16_forms import Float16Form, contrib_float16_form, standard_float16_form, whole_form
+from opgraph.formats.onnx.float16_forms import Float16Form, foreign_float16_form, standard_float16_form, whole_form
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.graph import non_constant_nodes
 from opgraph.graph.target import DEFAULT_OPSET
@@ -17,12 +17,16 @@ _FLOAT32 = ElementType.FLOAT32
 
 def keep_unconvertible(graph: Graph, choices: Choices) -> None:
     """Keep the nodes that have no float16 form, and those that share a sequence with a node that is kept."""
-    for node, form in graph.cached(float16_forms).items():
+    forms = graph.cached(float16_forms)
+    for node, form in forms.items():
         if isinstance(form, str):
             choices.keep([node], Cause.NO_FLOAT16_FORM, form)
     for group in graph.cached(_nodes_sharing_sequences):
-        if kept := next((node for node in group if node in choices.kept), None):
-            choices.keep(group, choices.kept[kept].cause, f"it shares a sequence with {kept}")
+        for node in group:
+            if node in choices.kept or isinstance(forms[node], str):
+                cause = choices.kept[node].cause if node in choices.kept else Cause.NO_FLOAT16_FORM
+                choices.keep(group, cause, f"it shares a sequence with {node}")
+                break
 
 
 def float16_forms(graph: Graph) -> dict[Node, Float16Form | str]:
@@ -34,7 +38,8 @@ def float16_forms(graph: Graph) -> dict[Node, Float16Form | str]:
         for node in non_constant_nodes(scope):
             if scope in sealed or not node.op.is_registered or not node.op.is_builtin:
                 sealed.update(node.subgraphs)
-            if has_float32(node):
+            # In a branch that can never run, not even the captured values have types.
+            if has_float32(node) or any(_sequences_of(node)):
                 forms[node] = "it lies inside an op that is not known" if scope in sealed else _form(node, opset)
     return forms
 
@@ -51,7 +56,7 @@ def _form(node: Node, opset: int) -> Float16Form | str:
     if _is_quantized(node):
         return "it is part of a quantised computation"
     if isinstance(op, Foreign):
-        return contrib_float16_form(node)
+        return foreign_float16_form(node)
     if op.is_a(ops.BitCast):
         return "it depends on the bits of float32"
     if op.is_a((ops.Cast, ops.CastLike)) and node.outputs[0].dtype is ElementType.STRING:
@@ -155,6 +160,9 @@ def _nodes_sharing_sequences(graph: Graph) -> list[list[Node]]:
 
 
 def _sequences_of(node: Node) -> Iterator[Value]:
-    for value in (*node.inputs, *node.outputs):
-        if value is not None and isinstance(value.local_type, SequenceType) and value.dtype is _FLOAT32:
-            yield captured_value(value)
+    inner_outputs = [value for subgraph in node.subgraphs for value in subgraph.outputs]
+    for value in (*node.inputs, *node.outputs, *inner_outputs):
+        if value is not None:
+            origin = captured_value(value)
+            if isinstance(origin.local_type, SequenceType) and origin.dtype is _FLOAT32:
+                yield origin

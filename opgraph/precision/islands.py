@@ -32,7 +32,7 @@ def keep_for_fewer_casts(graph: Graph, choices: Choices, *, io: ElementType = _F
 
 
 def _islands(types: TypeAssignment) -> Iterator[list[Node]]:
-    readers = {node for by_type in types.readers.values() for node in by_type.get(_FLOAT16, ())}
+    readers = {node for value in types.readers for node in types.reading_nodes(value, _FLOAT16)}
     unvisited = {node for node in types.forms if node in readers}
     seen: set[Value] = set()
     for start in types.forms:
@@ -45,8 +45,8 @@ def _islands(types: TypeAssignment) -> Iterator[list[Node]]:
                 if types.produced.get(value) is not _FLOAT16 or value in seen:
                     continue
                 seen.add(value)
-                for other in (value.node, *types.readers.get(value, {}).get(_FLOAT16, ())):
-                    if other in unvisited:
+                for other in (value.node, *types.reading_nodes(value, _FLOAT16)):
+                    if other is not None and other in unvisited:
                         unvisited.remove(other)
                         island.append(other)
         yield island
@@ -72,15 +72,16 @@ def _border(island: list[Node], types: TypeAssignment) -> tuple[int, list[Node |
     saved = 0
     neighbours: list[Node | None] = []
     for value in {value for node in island for value in _float16_tensors(node, types)}:
-        readers = types.readers.get(value, {})
         produced = types.produced.get(value)
+        if produced is None:  # A constant, for example, needs no cast.
+            continue
+        float16_readers, float32_readers = (types.reading_nodes(value, dtype) for dtype in (_FLOAT16, _FLOAT32))
         if produced is _FLOAT32:
-            float16_readers = readers.get(_FLOAT16, [])
             saved += all(reader in island for reader in float16_readers)
             neighbours.append(value.node)
-        elif produced is _FLOAT16 and value.node in island:
-            saved += (_FLOAT32 in readers) - (None in readers.get(_FLOAT16, ()))
-            neighbours += readers.get(_FLOAT32, ())
-        elif produced is _FLOAT16 and _FLOAT32 not in readers:
+        elif value.node in island:
+            saved += bool(float32_readers) - (None in float16_readers)
+            neighbours += float32_readers
+        elif not float32_readers:
             saved -= 1  # It is a float16 input of the graph, which would now need a cast.
     return saved, neighbours

@@ -1,8 +1,8 @@
 """Builds the float16 model from the choice for each node.
 
 Each graph is copied node by node. A float32 tensor gets a *version* for each type that `assignment` wants it in, so it
-is cast at most once, however many nodes or subgraphs read it. The version that its node computes keeps the name, and
-the other gets a suffix. At an output of the model it is the other way round:
+is cast at most once in a graph, however many nodes read it. The version that its node computes keeps the name, and the
+other gets a suffix. At an output of the model it is the other way round:
 
     y = Relu(x)    becomes    x_float16 = Cast(x);  y_float16 = Relu(x_float16);  y = Cast(y_float16)
 """
@@ -93,6 +93,7 @@ class _GraphBuilder:
         self._parent = parent
         self._nodes: list[Node] = []
         self._placeholders: dict[Value, Value] = {}  # These are by the new value of the enclosing graph.
+        self._widened: dict[Value, Value] = {}
 
     def build(self) -> Graph:
         old = self._old
@@ -113,7 +114,22 @@ class _GraphBuilder:
         versions = self._conversion.versions[origin]
         if dtype is None or origin.dtype is not _FLOAT32:
             dtype = next(iter(versions))
+        if dtype is _FLOAT32 and self._types.produced.get(origin) is _FLOAT16 and origin.node.graph is not self._old:
+            return self._widened_capture(origin, versions[_FLOAT16])
         return self._local(versions[dtype])
+
+    def _widened_capture(self, old: Value, outer: Value) -> Value:
+        """Return a float16 tensor of an enclosing graph in float32, through a Cast in this subgraph.
+
+        The Cast must not lie outside. Where ONNX Runtime has no float16 kernel it adds casts of its own, removes the
+        pairs that cancel, and overlooks that a subgraph reads one of them.
+        """
+        if old not in self._widened:
+            (new,) = self._append(raw_node(ops.Cast(to=_FLOAT32), [self._local(outer)])).outputs
+            new.name = self._conversion.name_of_version(old, _FLOAT32)
+            self._conversion.builders[new] = self
+            self._widened[old] = new
+        return self._widened[old]
 
     def _local(self, new: Value) -> Value:
         """Return a new value itself if it lies in this graph, and otherwise the placeholder that captures it."""
@@ -128,8 +144,9 @@ class _GraphBuilder:
     def _record(self, old: Value, versions: dict[ElementType, Value]) -> None:
         """Record the new values for an old one, add a Cast if it is wanted in a further type, and name them all."""
         computed = next(iter(versions.values()))
-        for dtype in self._types.readers.get(old, ()):
-            if dtype not in versions:
+        for dtype, readers in self._types.readers.get(old, {}).items():
+            is_read_here = any(reader.scope is self._old for reader in readers)
+            if dtype not in versions and (dtype is _FLOAT16 or is_read_here):
                 versions[dtype] = self._append(raw_node(ops.Cast(to=dtype), [computed])).outputs[0]
         self._conversion.versions[old] = versions
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from opgraph import ops
 from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.contrib.base import ContribOp
+from opgraph.formats.onnx.ml.base import MlOp
+from opgraph.formats.onnx.reading.disputes import Disputed
 from opgraph.formats.onnx.writing.node_exporter import to_standard_form
 from opgraph.formats.onnx.writing.runtime_workarounds import describe_missing_kernel
 from opgraph.graph import Node, Value
@@ -24,7 +26,7 @@ _SETTINGS = {
     ("Resize", "roi"),
 }
 # The ops whose output has the type of a float input, although the schema gives it a type parameter of its own.
-_OUTPUT_FOLLOWS_INPUT = ("SequenceAt", "SequenceConstruct", "SplitToSequence", "ConcatFromSequence")
+_OUTPUT_FOLLOWS_INPUT = ("SequenceAt", "SequenceConstruct", "SplitToSequence", "ConcatFromSequence", "LinearAttention")
 # The contrib ops in which all floats may be float16, each with the outputs that are float32 even then.
 _CONTRIB_FLOAT32_OUTPUTS: dict[str, tuple[int, ...]] = {
     "Attention": (),
@@ -68,8 +70,12 @@ def whole_form(node: Node) -> Float16Form:
     return Float16Form(_float32_positions(node.inputs), _float32_positions(node.outputs))
 
 
-def contrib_float16_form(node: Node) -> Float16Form | str:
-    """Return the float16 form of a node of an op that ONNX does not define, or the reason why it has none."""
+def foreign_float16_form(node: Node) -> Float16Form | str:
+    """Return the float16 form of a node whose op is not built in, or the reason why it has none."""
+    if isinstance(node.op, Disputed):
+        return "ONNX's spec and ONNX Runtime disagree on what it computes"
+    if isinstance(node.op, MlOp):
+        return "ONNX's machine learning ops take no float16"
     if not isinstance(node.op, ContribOp):
         return "the op is not known"
     form = whole_form(node)
@@ -88,6 +94,8 @@ def standard_float16_form(node: Node, opset: int) -> Float16Form | str:
     spec, _, written_inputs = to_standard_form(node, opset, for_runtime=True)
     if reason := describe_missing_kernel(spec.name, opset, ElementType.FLOAT16):
         return reason
+    if spec.name == "Pow" and node.inputs[0].dtype is not ElementType.FLOAT32:
+        return "only its exponent is float32"
     if adapter_for(type(node.op)).lacks_second_input(opset):
         positions = [0, *range(2, len(node.inputs))]
     else:
@@ -110,7 +118,8 @@ def standard_float16_form(node: Node, opset: int) -> Float16Form | str:
         else:  # An attribute sets the type, as for the random ops and the windows.
             return "ONNX Runtime cannot give its output in float16"
     if not inputs and not outputs:
-        return f"ONNX has it for float32 only at opset {opset}"
+        has_settings = any(op_type == spec.name for op_type, _ in _SETTINGS)
+        return "its floats are positions or settings" if has_settings else f"it takes no float16 at opset {opset}"
     return Float16Form(frozenset(inputs), frozenset(outputs))
 
 

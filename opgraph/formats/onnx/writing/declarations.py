@@ -30,8 +30,8 @@ from opgraph.graph.inference.reporting import reported_types
 from opgraph.graph.leaves import Constant
 from opgraph.graph.node import parameter_op
 from opgraph.graph.value import type_or_none
-from opgraph.ops import Opaque
-from opgraph.types import ElementType, TensorType, ValueType
+from opgraph.ops import Loop, Opaque
+from opgraph.types import ElementType, OptionalType, TensorType, ValueType
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, without_shape
 
 
@@ -121,6 +121,9 @@ class DeclarationWriter:
                 return without_shape(inferred)
         if declared is None and old is not None:
             declared = without_shape(read_type(old.type))
+        if isinstance(inferred, OptionalType) and value.node.op.is_a(Loop) and type(declared) is type(inferred.element):
+            # A Loop of no trips gives its optional input back, but runtimes go by the type of the body's output.
+            inferred = inferred.element
         if not isinstance(declared, TensorType) or not isinstance(inferred, TensorType):
             return inferred or declared
         return self._fill_gaps(inferred, declared)
