@@ -51,7 +51,7 @@ def test_the_report_has_the_true_error_and_shares():
 
 
 def test_generated_inputs_are_called_so_and_the_interface_stays():
-    model = parse(TWO_LAYERS.replace("[T, 2]", "[?, 2]").replace("[T, 3]", "[rows, 3]"))
+    model = parse(TWO_LAYERS)
     graph = og.load(model)
     report = og.to_float16(graph)
     assert report.inputs_are_generated and "on generated inputs" in str(report)
