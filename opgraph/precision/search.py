@@ -20,7 +20,7 @@ from opgraph.graph import Graph, Node
 from opgraph.graph.traversal import ancestors
 from opgraph.precision.blame import Blame, Segment, costs_of_keeping
 from opgraph.precision.cases import Case
-from opgraph.precision.choices import Cause, Choices
+from opgraph.precision.choices import Cause, Choices, holds_float32
 from opgraph.precision.retyping import converted, keep_for_fewer_casts
 from opgraph.precision.runs import arrays_in
 from opgraph.precision.trials import SELECTIONS, Decisions, Trial, is_decision, record_decisions
@@ -213,8 +213,22 @@ def _keeping(choices: Choices, segments: Sequence[Segment]) -> Choices:
     choices = choices.copy()
     for nodes, contribution, _ in segments:
         rounded = repr(nodes[0].outputs[0].name) if len(nodes) == 1 else f"this run of {len(nodes)} nodes"
-        choices.keep(nodes, Cause.TOLERANCE, f"converting {rounded} gives an error of {_percent(contribution)}")
+        detail = f"converting {rounded} gives an error of {_percent(contribution)}"
+        choices.keep([*nodes, *_holders(nodes)], Cause.TOLERANCE, detail)
     return choices
+
+
+def _holders(nodes: Sequence[Node]) -> list[Node]:
+    """Return the nodes, such as Loops, that would round what these nodes pass into or out of a subgraph."""
+    holders = []
+    for node in nodes:
+        scope = node.graph
+        if scope.parent is None:
+            continue
+        interface = {value for value in (*scope.inputs, *scope.outputs) if holds_float32(value.local_type)}
+        if not interface.isdisjoint((*node.inputs, *node.outputs)):
+            holders += [outer for outer in scope.parent.nodes if scope in outer.subgraphs]
+    return holders
 
 
 def _all_nodes(graph: Graph) -> list[Node]:
