@@ -1,4 +1,4 @@
-"""Checks `make_batched`, `accept_any_size` and `make_static` on a random model, against the original in ONNX Runtime.
+"""Checks `make_batched`, `accept_any_size`, `make_static` and `to_float16` on a random model, in ONNX Runtime.
 
 Refusing a model is allowed, but a wrong result raises an AssertionError. The checks return counts of their outcomes.
 """
@@ -13,6 +13,7 @@ import opgraph as og
 from tests.fuzzing import runtime
 from tests.fuzzing.conversions import is_runtime_limitation
 from tests.fuzzing.differences import describe_difference
+from tests.precision.random_choices import convert_at_random
 from tests.transforms.static.support import why_not_static, with_hostile_padding
 
 BATCH_SIZE = 3
@@ -181,3 +182,36 @@ def check_static_shapes(model, runs, is_valid, seed):
     reason = why_not_static(static) if is_valid else None
     assert reason is None or any(op in reason for op in _NEVER_INFERRED), f"made static for {bounds}, {reason}"
     return Counter(["static: same"])
+
+
+def check_float16(model, feed, is_valid, seed):
+    """Check that a model in float16 is valid and loads, whichever nodes stay, and that the one we choose runs.
+
+    Half of the seeds call `to_float16`, and the others keep random nodes. `is_valid` is as for `check_static_shapes`.
+    """
+    rng, graph = random.Random(seed), og.load(model)
+    io, is_random = rng.choice(["float32", "float16"]), rng.random() < 0.5
+    try:
+        if is_random:
+            graph = convert_at_random(graph, rng, io)
+        else:
+            og.to_float16(graph, inputs=feed, io=io)
+    except (og.errors.AdaptationError, og.errors.EvaluationError) as error:
+        assert "would not load" not in str(error), error
+        return Counter(["float16: refused"])
+    converted, where = og.to_onnx(graph), f"in float16, with {io} inputs and {'random' if is_random else 'our'} choices"
+    if is_valid:
+        try:
+            onnx.checker.check_model(converted, full_check=True)
+        except Exception as error:
+            raise AssertionError(f"{where}, it is invalid: {error}") from None
+    halves = {info.name for info in converted.graph.input if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    with np.errstate(over="ignore"):
+        half_feed = {name: x.astype(np.float16) if name in halves else x for name, x in feed.items()}
+    for optimize in False, True:
+        outputs = runtime.run(converted, half_feed, optimize=optimize)
+        # With random choices, a size or an index may be rounded so that the run fails.
+        if isinstance(outputs, runtime.LoadFailure if is_random else runtime.Failure):
+            original_fails = isinstance(runtime.run(model, feed, optimize=optimize), runtime.Failure)
+            assert original_fails, f"{where}, it fails with optimize={optimize}: {outputs}"
+    return Counter(["float16: loads"])

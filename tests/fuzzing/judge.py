@@ -21,7 +21,7 @@ import onnx
 
 import opgraph as og
 from tests.fuzzing import runtime
-from tests.fuzzing.adaptations import check_batching, check_padding, check_static_shapes
+from tests.fuzzing.adaptations import check_batching, check_float16, check_padding, check_static_shapes
 from tests.fuzzing.conversions import check_conversions
 from tests.fuzzing.differences import describe_difference
 from tests.fuzzing.generator import LARGE_SYMBOL
@@ -71,8 +71,8 @@ class _Case(NamedTuple):
 def judge(generator, transforms=True, streaming=True):
     """Check opgraph on a generator's model, and return counts of what was compared.
 
-    With `transforms`, the model is also converted, batched, padded and made static. With `streaming` too, it is
-    also streamed.
+    With `transforms`, the model is also converted, batched, padded, made static and put in float16. With `streaming`
+    too, it is also streamed.
 
     Raises:
         AssertionError: opgraph has got something wrong.
@@ -124,6 +124,7 @@ def judge(generator, transforms=True, streaming=True):
         accepted = [case for case in reliable_cases if valid.accepts(case.sizes) is not False]
         sized_runs = [(case.sizes, case.feed, _outputs(model, case)) for case in accepted[:4]]
         counts += check_static_shapes(model, sized_runs, is_valid, seed)
+        counts += check_float16(model, reliable_cases[0].feed, is_valid, seed)
         if streaming:
             counts += check_general_model(model, sized_runs, seed)
     return counts

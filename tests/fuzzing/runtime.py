@@ -33,21 +33,22 @@ def _set_up_worker():
 
 
 @functools.lru_cache(4)
-def _session(model):
+def _session(model, optimize):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     # These two optimizations trust onnx's shape inference, which can be wrong.
     options.enable_mem_reuse = options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(model, options)
 
 
-def _run(model, feed, max_elements):
+def _run(model, feed, max_elements, optimize):
     """Run a serialized model in the worker. The alarm has no handler, so it ends a worker that takes too long."""
     signal.alarm(TIMEOUT_SECONDS)
     try:
         try:
-            session = _session(model)
+            session = _session(model, optimize)
         except Exception as error:
             return LoadFailure(str(error))
         results = dict(zip((info.name for info in session.get_outputs()), session.run(None, feed)))
@@ -69,13 +70,14 @@ def _worker():
     return ProcessPoolExecutor(1, context, _set_up_worker)
 
 
-def run(model, feed, max_elements=1_000_000):
+def run(model, feed, max_elements=1_000_000, optimize=False):
     """Return a model's outputs by name, or a `Failure`, which is returned rather than raised.
 
-    An output with more than `max_elements` elements counts as a `Crash`.
+    An output with more than `max_elements` elements counts as a `Crash`. With `optimize`, the runtime
+    optimizes the graph as it does by default.
     """
     try:
-        return _worker().submit(_run, model.SerializeToString(), feed, max_elements).result()
+        return _worker().submit(_run, model.SerializeToString(), feed, max_elements, optimize).result()
     except BrokenProcessPool:
         _worker.cache_clear()
         return Crash("the runtime died")
