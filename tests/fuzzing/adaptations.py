@@ -205,7 +205,9 @@ def check_float16(model, feed, is_valid, seed):
             onnx.checker.check_model(converted, full_check=True)
         except Exception as error:
             raise AssertionError(f"{where}, it is invalid: {error}") from None
-    halves = {info.name for info in converted.graph.input if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    halves = {
+        info.name for info in converted.graph.input if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    }
     with np.errstate(over="ignore"):
         half_feed = {name: x.astype(np.float16) if name in halves else x for name, x in feed.items()}
     for optimize in False, True:
