@@ -4,7 +4,9 @@ The conversion makes one choice for each node: it runs in float16, or it stays a
 kinds meet. So a tensor stays in float32 all the way only if its producer and its users all stay.
 
 - `choices` holds the nodes that stay, each with its cause.
-- `retyping` builds the converted model from those choices.
+- `forms` finds the nodes that have no float16 form, and `islands` those that are not worth their casts.
+- `assignment` works out the type of each tensor from the choices. `retyping` then builds the converted model, with the
+  constants that `weights` rounds.
 - `reasoning` finds the nodes that must stay at some accepted size, without running the model.
 - `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
   blame if the outputs are still too far off.

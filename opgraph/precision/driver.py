@@ -21,11 +21,13 @@ from opgraph.passes.inliner import with_functions_inlined
 from opgraph.precision import requests, shares
 from opgraph.precision.cases import Case, generate_cases, given_cases
 from opgraph.precision.choices import Cause, Choices, has_float32, holds_float32
+from opgraph.precision.forms import keep_unconvertible
+from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.measuring import keep_by_measurement
 from opgraph.precision.reasoning import keep_by_reasoning
 from opgraph.precision.report import Float16Report, KeptNode
 from opgraph.precision.requests import Feed, Sizes
-from opgraph.precision.retyping import converted, keep_for_fewer_casts, keep_unconvertible
+from opgraph.precision.retyping import converted
 from opgraph.precision.search import meet_tolerance
 from opgraph.types import ElementType
 from opgraph.types.value_types import inner_tensor_type

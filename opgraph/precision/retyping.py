@@ -24,12 +24,8 @@ from opgraph.graph.names import Namer
 from opgraph.graph.node import parameter_op, raw_node
 from opgraph.precision.assignment import TypeAssignment, is_conversion, read_inputs
 from opgraph.precision.choices import Choices
-from opgraph.precision.forms import keep_unconvertible
-from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.weights import is_large, rounded_to_float16
 from opgraph.types import ElementType, SequenceType, Tensor, TensorType, ValueType
-
-__all__ = ["converted", "keep_for_fewer_casts", "keep_unconvertible"]
 
 _FLOAT16, _FLOAT32 = ElementType.FLOAT16, ElementType.FLOAT32
 

@@ -21,7 +21,8 @@ from opgraph.graph.traversal import ancestors
 from opgraph.precision.blame import Blame, Segment, costs_of_keeping
 from opgraph.precision.cases import Case
 from opgraph.precision.choices import Cause, Choices, holds_float32
-from opgraph.precision.retyping import converted, keep_for_fewer_casts
+from opgraph.precision.islands import keep_for_fewer_casts
+from opgraph.precision.retyping import converted
 from opgraph.precision.runs import arrays_in
 from opgraph.precision.trials import SELECTIONS, Decisions, Trial, is_decision, record_decisions
 from opgraph.progress import track
