@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.errors import OpgraphError
@@ -83,7 +85,7 @@ class Estimation(Transformer[Estimate]):
         if is_product(op):
             return [product(node, inputs)] * count
         if op.is_a(ops.ConstantOfShape):
-            return [estimate_constant(op.value.numpy())]
+            return [estimate_constant(np.zeros(1, np.float32) if op.value is None else op.value.numpy())]
         if op.is_a(ops.Range):
             magnitude = max(lengths_of(node.outputs[0])[0], *(x.magnitude for x in inputs))
             return [Estimate(source, magnitude, Origin.POSITION, is_exact=all(x.is_exact for x in inputs))]
