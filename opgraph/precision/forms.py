@@ -1,16 +1,21 @@
 """Finds the nodes that cannot run in float16, and for the others, which of their tensors then change their type."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from opgraph import ops
 from opgraph.errors import FormatError, OpgraphError
-from opgraph.formats.onnx.float16_forms import Float16Form, foreign_float16_form, standard_float16_form, whole_form
 from opgraph.graph import Graph, Node, Value, parameter
 from opgraph.graph.graph import non_constant_nodes
 from opgraph.graph.target import DEFAULT_OPSET
 from opgraph.ops.foreign import Foreign
 from opgraph.precision.choices import Cause, Choices, has_float32
 from opgraph.types import ElementType, OptionalType, SequenceType, TensorType
+
+if TYPE_CHECKING:
+    from opgraph.formats.onnx.float16_forms import Float16Form
 
 _FLOAT32 = ElementType.FLOAT32
 
@@ -45,6 +50,9 @@ def float16_forms(graph: Graph) -> dict[Node, Float16Form | str]:
 
 
 def _form(node: Node, opset: int) -> Float16Form | str:
+    # This import loads the `onnx` package, which `from opgraph import *` must not.
+    from opgraph.formats.onnx.float16_forms import foreign_float16_form, standard_float16_form, whole_form
+
     op = node.op
     if not op.is_builtin:
         return "it is a custom op"
@@ -114,6 +122,8 @@ def _users(node: Node) -> list[Node]:
 
 def _form_by_inference(node: Node) -> Float16Form | str:
     """Return the form of a built-in op that ONNX lacks, by trying it on float16 data. Saving it as ONNX lowers it."""
+    from opgraph.formats.onnx.float16_forms import Float16Form, whole_form
+
     declared = node.op.input_dtypes
     data = {i for i in whole_form(node).inputs if i == 0 or declared[min(i, len(declared) - 1)] == 0}
     inputs = list(node.inputs)

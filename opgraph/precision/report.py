@@ -85,7 +85,7 @@ class Float16Report:
             {"node": node.name, "op": node.op, "cause": node.cause.name.lower(), "detail": node.detail}
             for node in self.kept
         ]
-        plain = {name: share._asdict() for name, share in shares.items()}
+        plain = {name: {"float16": share.float16, "total": share.total} for name, share in shares.items()}
         errors = {
             "error": _finite_or_none(self.error),
             "output_errors": {name: _finite_or_none(error) for name, error in self.output_errors.items()},

@@ -7,20 +7,25 @@ lost. So a trial can *replay* the decisions of the float32 model. To hide nothin
 decision is made count as further outputs.
 """
 
+from __future__ import annotations
+
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opgraph import ops
 from opgraph.errors import EvaluationError
-from opgraph.formats.onnx.float16_forms import Float16Form
 from opgraph.graph import Graph, Node
 from opgraph.precision.cases import Case
 from opgraph.precision.runs import Run, arrays_in, relative_error, rounded
 from opgraph.types import Array
 from opgraph.types.tensor import Datum
+
+if TYPE_CHECKING:
+    from opgraph.formats.onnx.float16_forms import Float16Form
 
 SELECTIONS = (ops.ArgMax, ops.ArgMin, ops.NonMaxSuppression, ops.TopK)
 _COMPARISONS = (ops.Equal, ops.Greater, ops.GreaterOrEqual, ops.Less, ops.LessOrEqual)

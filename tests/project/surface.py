@@ -10,7 +10,7 @@ import opgraph as og
 MODULES = (
     "analysis builders cli comparison dims errors formats formats.onnx graph nn nn.sparse ops passes transforms types"
 )
-MODULES += " ops.v1 ops.v8 ops.v14 ops.v16"
+MODULES += " precision ops.v1 ops.v8 ops.v14 ops.v16"
 
 
 def signature(function):
