@@ -22,21 +22,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.analysis import Cost
-from opgraph.analysis.costs.counting import walk_node_costs
 from opgraph.graph import Graph, Node
 from opgraph.precision.cases import Case
 from opgraph.precision.choices import Choices
 from opgraph.precision.forms import captured_value, float16_forms
+from opgraph.precision.shares import macs_by_node
 from opgraph.precision.trials import Decisions, Trial
 from opgraph.precision.weights import is_large
 
 # Halving may take as many runs as this much `Trial.work` pays for, within these bounds.
 _MAX_WORK = 2 * 10**9
 _MIN_RUNS, _MAX_RUNS = 24, 160
-_MAX_PRUNING_RUNS = 12
+_PRUNING_SHARE = 0.15  # Dropping segments that prove unneeded may take this share of as many runs again.
 _MINOR_SHARE = 0.3  # If one half contributes less than this share, the other is taken to contribute the rest.
-_EXAMPLE_SIZE = 100  # This stands in for a size that is not known.
 
 
 class Segment(NamedTuple):
@@ -52,11 +50,7 @@ def costs_of_keeping(graph: Graph, choices: Choices, sizes: Mapping[str, int]) -
     forms = graph.cached(float16_forms)
     nodes = [node for node in _in_running_order(graph) if node not in choices.kept and node in forms]
     nodes = [node for node in nodes if not node.op.is_a((ops.Shape, ops.Size))]
-    macs = {}
-    for cost in walk_node_costs(Cost(graph).nodes):
-        if cost.macs_dim is not None and not cost.bodies:
-            at = {name: sizes.get(name, _EXAMPLE_SIZE) for name in cost.macs_dim.symbols}
-            macs[cost.node] = max(cost.macs_dim.evaluate(at) or 0, 0)
+    macs = macs_by_node(graph, sizes)
     measures = [[1] * len(nodes), [macs.get(node, 0) for node in nodes], [_weight_count(node) for node in nodes]]
     measures = [amounts for amounts in measures if any(amounts)]
     costs = dict.fromkeys(nodes, 0.0)
@@ -117,7 +111,8 @@ class Blame:
         counts = range(len(affordable))
         count = bisect.bisect_left(counts, True, key=lambda n: self._error_when_keeping(affordable[:n]) <= target)
         needed = affordable[:count]
-        for segment in sorted(needed[:-1], key=lambda segment: -segment.cost)[:_MAX_PRUNING_RUNS]:
+        max_tries = int(self._max_runs * _PRUNING_SHARE)
+        for segment in sorted(needed[:-1], key=lambda segment: -segment.cost)[:max_tries]:
             others = [other for other in needed if other is not segment]
             if self._error_when_keeping(others) <= target:
                 needed = others

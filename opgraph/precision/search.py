@@ -24,6 +24,7 @@ from opgraph.precision.choices import Cause, Choices, holds_float32
 from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.retyping import converted
 from opgraph.precision.runs import arrays_in
+from opgraph.precision.shares import all_nodes
 from opgraph.precision.trials import SELECTIONS, Decisions, Trial, is_decision, record_decisions
 from opgraph.progress import track
 from opgraph.types import ElementType
@@ -37,8 +38,11 @@ class _Goal(NamedTuple):
     max_cost: float
 
 
-_GOALS = (_Goal(0.6, 0.12), _Goal(0.8, 0.25), _Goal(0.97, 0.75))  # The first that can be reached is taken.
-_AIM, _MAX_COST = _GOALS[0].share, _GOALS[-1].max_cost
+_AIM, _MAX_COST = 0.6, 0.75
+# The first goal that can be reached is taken. A model that has missed the tolerance is sensitive to rounding, and its
+# error varies more from input to input, so there a margin is worth more.
+_GOALS_WITHIN_TOLERANCE = (_Goal(_AIM, 0.12), _Goal(0.8, 0.25))
+_GOALS_BEYOND_TOLERANCE = (_Goal(0.4, 0.35), _Goal(_AIM, 0.45), _Goal(0.8, 0.55), _Goal(0.97, _MAX_COST))
 _MAX_ROUNDS = 3  # Each round deals with one case.
 _MAX_NAMES = 3
 
@@ -119,12 +123,16 @@ class _Search:
     def run(self) -> tuple[_Measurement, _Measurement | None]:
         """Return the final measurement. If near ties put it beyond the tolerance, add the one that replays them."""
         plain = self._measure(self._initial, self._no_decisions)
-        if plain.error > self._tolerance and any(map(is_decision, _all_nodes(self._graph))):
+        if plain.error > self._tolerance and self._has_decisions_on_rounded_data():
             decisions = [record_decisions(self._graph, case) for case in self._cases]
             replayed = self._measure(self._initial, decisions)
             if replayed.flipped:
                 return self._deal_with_ties(plain, self._improve(replayed, decisions))
         return self._improve(plain, self._no_decisions), None
+
+    def _has_decisions_on_rounded_data(self) -> bool:
+        names = {node.outputs[-1].name for node in all_nodes(self._graph) if is_decision(node)}
+        return any(node in self._costs for node in _nodes_before(self._graph, names))
 
     def _deal_with_ties(self, plain: _Measurement, replayed: _Measurement) -> tuple[_Measurement, _Measurement | None]:
         if replayed.choices is not plain.choices:
@@ -152,7 +160,8 @@ class _Search:
             if not costs:
                 break
             index = best.by_case.index(best.error)
-            blame = Blame(self._graph, self._cases[index], decisions[index], costs, _AIM * self._tolerance)
+            aim = self._goals(best)[0].share * self._tolerance
+            blame = Blame(self._graph, self._cases[index], decisions[index], costs, aim)
             culprits = self._culprits(blame, best)
             if not culprits:
                 break
@@ -164,12 +173,13 @@ class _Search:
             raise self._failure(best, blame, decisions)
         return best
 
+    def _goals(self, best: _Measurement) -> Sequence[_Goal]:
+        return _GOALS_WITHIN_TOLERANCE if best.error <= self._tolerance else _GOALS_BEYOND_TOLERANCE
+
     def _culprits(self, blame: Blame, best: _Measurement) -> list[Segment] | None:
         """Return the segments to keep for the most ambitious goal that is worth its cost."""
         spent = self._cost_of(best.choices)
-        for goal in _GOALS:
-            if goal is _GOALS[-1] and best.error <= self._tolerance:
-                break
+        for goal in self._goals(best):
             if culprits := blame.culprits(goal.share * self._tolerance, goal.max_cost - spent):
                 return culprits
         return None
@@ -213,7 +223,7 @@ def _keeping(choices: Choices, segments: Sequence[Segment]) -> Choices:
     """Return a copy of the choices in which these segments are kept too."""
     choices = choices.copy()
     for nodes, contribution, _ in segments:
-        rounded = repr(nodes[0].outputs[0].name) if len(nodes) == 1 else f"this run of {len(nodes)} nodes"
+        rounded = repr(nodes[0].outputs[0].name) if len(nodes) == 1 else f"a stretch of {len(nodes)} nodes"
         detail = f"converting {rounded} gives an error of {_percent(contribution)}"
         choices.keep([*nodes, *_holders(nodes)], Cause.TOLERANCE, detail)
     return choices
@@ -232,15 +242,11 @@ def _holders(nodes: Sequence[Node]) -> list[Node]:
     return holders
 
 
-def _all_nodes(graph: Graph) -> list[Node]:
-    return [node for scope in graph.walk() for node in scope.nodes]
-
-
 def _nodes_before(graph: Graph, names: set[str]) -> list[Node]:
     """Return the nodes whose data the named tensors depend on. A node with subgraphs counts as a whole."""
 
     def with_nested(node: Node) -> list[Node]:
-        return [node, *(inner for subgraph in node.subgraphs for inner in _all_nodes(subgraph))]
+        return [node, *(inner for subgraph in node.subgraphs for inner in all_nodes(subgraph))]
 
     roots = [node for node in graph.nodes if any(x.outputs[-1].name in names for x in with_nested(node))]
     outermost = ancestors(roots, lambda value: not value.made_by((ops.Shape, ops.Size)))
@@ -256,7 +262,7 @@ def _notes_on_empty_outputs(cases: Sequence[Case]) -> tuple[str, ...]:
 
 
 def _notes_on_selections(graph: Graph) -> tuple[str, ...]:
-    decisions = [node for node in _all_nodes(graph) if is_decision(node)]
+    decisions = [node for node in all_nodes(graph) if is_decision(node)]
     names = [
         node.outputs[-1].name for node in decisions if node.op.is_a(SELECTIONS) or node.outputs[0] in graph.outputs
     ]

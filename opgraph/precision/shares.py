@@ -87,8 +87,16 @@ def share_of_macs(graph: Graph, feed: Mapping[str, object]) -> Share:
             axes = zip(declared.known_dims or (), np.shape(cast(Array, feed[value.name])))
             sizes |= {atom.name: size for dim, size in axes if isinstance(atom := dim.as_atom(), Symbol)}
     macs = Counter[ElementType | None]()
+    for node, count in macs_by_node(graph, sizes).items():
+        macs[float_type(node)] += count
+    return _share(macs)
+
+
+def macs_by_node(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, int]:
+    """Count the multiply-accumulates of each node at these sizes."""
+    macs = Counter[Node]()
     for cost in walk_node_costs(Cost(graph).nodes):
         if cost.macs_dim is not None and not cost.bodies:
             at = {name: sizes.get(name, _EXAMPLE_SIZE) for name in cost.macs_dim.symbols}
-            macs[float_type(cost.node)] += max(cost.macs_dim.evaluate(at) or 0, 0)
-    return _share(macs)
+            macs[cost.node] += max(cost.macs_dim.evaluate(at) or 0, 0)
+    return macs
