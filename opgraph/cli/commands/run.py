@@ -4,10 +4,11 @@ With `--tile` or `--memory`, the model runs on one tile of the input at a time. 
 disk, and so is a tiled run's `.npy` output, so that the arrays may be larger than the memory.
 """
 
+import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import numpy as np
 import typer
@@ -22,7 +23,7 @@ from opgraph.formats.files import atomic_write, naming_file_in_errors
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.transforms.tile.plan import Tiling
-from opgraph.types import Array, TensorType
+from opgraph.types import Array, ElementType, TensorType
 from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import dims_in
@@ -67,15 +68,15 @@ def run(
     if output is not None and _is_npy(output):
         _require_one_array(len(graph.outputs), output)
 
-    if plan is not None and output is not None and _is_npy(output):
-        results = _run_tiles_into_file(plan, graph, runtime, feed, output)
+    if plan is not None and output is not None and _is_npy(output) and not _gives_strings(plan):
+        results: Mapping[str, Array | _ArrayFile] = _run_tiles_into_file(plan, graph, runtime, feed, output)
     else:
         with naming_file_in_errors(model):
             evaluate = make_runner(graph, runtime)
             outputs = evaluate(feed) if plan is None else dict(zip(plan.outputs, plan.run(evaluate, feed)))
-            results = _flatten_outputs(outputs)
+            results = output_arrays = _flatten_outputs(outputs)
         if output is not None:
-            _write_arrays(results, output)
+            _write_arrays(output_arrays, output)
 
     rows = [(name, str(element_type_from_numpy(array.dtype)), list(array.shape)) for name, array in results.items()]
     if as_json:
@@ -145,17 +146,40 @@ def _holds_other_data(path: Path) -> bool:
         return not all(name.endswith(".npy") for name in archive.namelist())
 
 
+def _gives_strings(plan: Tiling) -> bool:
+    """Return whether an output holds strings. A file for them cannot be laid out until the longest one is known."""
+    return any(output_type.dtype is ElementType.STRING for output_type in plan.outputs.values())
+
+
+class _ArrayFile:
+    """A new `.npy` file that is filled by assigning to slices of it.
+
+    The file is mapped only during an assignment. So no map is left, not even in the traceback of an error, when the
+    file is renamed or deleted, which Windows would refuse.
+    """
+
+    def __init__(self, file: BinaryIO, output_type: TensorType) -> None:
+        self.dtype = _to_storable(np.empty(0, output_type.dtype.numpy)).dtype
+        self.shape = output_type.static_shape or ()
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        self._file = file
+        self._offset = file.tell()
+        file.truncate(self._offset + math.prod(self.shape) * self.dtype.itemsize)
+
+    def __setitem__(self, index: tuple[slice, ...], values: Array) -> None:
+        np.memmap(self._file, self.dtype, "r+", self._offset, self.shape)[index] = values
+
+
 def _run_tiles_into_file(
     plan: Tiling, graph: Graph, runtime: str, feed: Mapping[str, Array], path: Path
-) -> dict[str, Array]:
-    """Run a model of one output in tiles, straight into a memory-mapped `.npy` file, and return that output by name."""
+) -> dict[str, _ArrayFile]:
+    """Run a model of one output in tiles, straight into a `.npy` file, and return that output by name."""
     ((name, output_type),) = plan.outputs.items()
     evaluate = make_runner(graph, runtime)
     with naming_file_in_errors(path), atomic_write(path) as file:
-        stored_dtype = _to_storable(np.empty(0, output_type.dtype.numpy)).dtype
-        result = np.lib.format.open_memmap(file.name, "w+", stored_dtype, output_type.static_shape)
+        result = _ArrayFile(file, output_type)
         plan.run(evaluate, feed, out=[result])
-        result.flush()
     return {name: result}
 
 
