@@ -7,6 +7,8 @@ import gc
 import os
 from collections import Counter
 
+from tests.windows_files import windows_files  # noqa: F401
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPGRAPH_FAST"] = "0"  # The tests of the numba kernels turn this on.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The tests already run in parallel processes.

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from opgraph.errors import FormatError, OpgraphError
+from opgraph.formats.model_file import release_file
 
 if sys.platform != "win32":
     import fcntl
@@ -57,6 +58,9 @@ def save_target(path: Path) -> Path:
 def atomic_write(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once the block has ended without error and it is on disk.
 
+    Windows cannot rename, replace or delete a file that is open or mapped. Graphs that read weights from `path` are
+    taken care of here, but the caller must have closed its own handles and maps of both files when the block ends.
+
     Args:
         path: The file to create or replace. A file that is replaced passes its permissions on to the new one.
         follow_link: If `path` is a symbolic link, whether to replace its `save_target` rather than the link itself.
@@ -66,15 +70,20 @@ def atomic_write(path: Path, follow_link: bool = True) -> Iterator[BinaryIO]:
     part = path.with_name(f".{os.urandom(_PART_NAME_DIGITS // 2).hex()}.part")
     with _sweep_and_lock(path.parent):
         try:
-            with part.open("xb") as file:
+            with part.open("x+b") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            release_file(path)
             if path.exists():
                 shutil.copymode(path, part)
             part.replace(path)
-        finally:
-            part.unlink(missing_ok=True)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                part.chmod(0o600)  # Windows cannot delete a file that has been made read-only.
+            with contextlib.suppress(OSError):  # The first error is the one to report.
+                part.unlink()
+            raise
 
 
 @contextlib.contextmanager

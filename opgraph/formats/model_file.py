@@ -9,6 +9,9 @@ it stays open. But `onnx.save` and `cp` rewrite a file in place. There are two d
   copy. They hold a model only briefly, and are simply run again. External data and the weights of an OpenVINO IR
   are always read in place, as they may take many gigabytes.
 
+Windows cannot replace a file that is open. So just before opgraph replaces a file, `release_file` moves all who read it
+in place to a private copy. It does so on every system, so that all of them run the same code.
+
 A file is never mapped into memory, because touching a map of a truncated file kills the process.
 """
 
@@ -34,6 +37,9 @@ _TIME_STEP_SECONDS = 2
 _FINE_TIME_STEP_SECONDS = 0.02  # Those that record fractions of a second use a clock that ticks at least this often.
 
 _kept_files: weakref.WeakSet[ModelFile] = weakref.WeakSet()
+_read_in_place: weakref.WeakValueDictionary[int, ModelFile] = weakref.WeakValueDictionary()  # The keys are their ids.
+# This guards the move to a private copy. On Windows it also guards a file's position, which readers of one copy share.
+_lock = threading.Lock()
 
 
 class ByteSource(Protocol):
@@ -87,18 +93,13 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = threading.Lock()
-        with path.open("rb") as file:
-            self._use(file)
-        self.size, self._modified_ns = self._size_and_time()
-        self._is_private = False
-
-    def _use(self, file: IO[bytes]) -> None:
-        """Read from this file from now on. The caller may close its file object."""
         # An exit handler may still save the model, so the descriptor stays open at exit. A file object would warn then.
-        self._descriptor = os.dup(file.fileno())
+        with path.open("rb") as file:
+            self._descriptor = os.dup(file.fileno())
         self._close = weakref.finalize(self, os.close, self._descriptor)
         self._close.atexit = False
+        self.size, self._modified_ns = self._size_and_time()
+        self._is_private = False
 
     def close(self) -> None:
         """Close the file."""
@@ -110,33 +111,42 @@ class ModelFile:
 
     def read(self, start: int, stop: int) -> bytes:
         """Return a range of bytes as they were when the file was opened, or raise `FormatError` if that is too late."""
+        was_private = self._is_private
         try:
             data = self._read_at(start, stop - start)
             while len(data) < stop - start and (more := self._read_at(start + len(data), stop - start - len(data))):
                 data += more
             # A write updates the file's time before its contents, so a check after the read covers all that was read.
-            if len(data) < stop - start or self._has_changed():
-                raise self._changed_error()
+            if len(data) == stop - start and (was_private or not self._has_changed()):
+                return data
         except OSError as error:
             raise FormatError(f"{self._path} cannot be read: {error.strerror or error}") from error
-        return data
+        with _lock:
+            has_moved = self._is_private and not was_private  # Another thread has called `release_file` meanwhile.
+        if not has_moved:
+            raise self._changed_error()
+        return self.read(start, stop)
 
     def _read_at(self, start: int, count: int) -> bytes:
         if sys.platform == "win32":
-            with self._lock:
+            with _lock:
                 os.lseek(self._descriptor, start, os.SEEK_SET)
                 return os.read(self._descriptor, count)
         else:  # This does not use the file's position, which threads and forked processes share.
             return os.pread(self._descriptor, count, start)
 
     def _has_changed(self) -> bool:
-        return not self._is_private and self._size_and_time() != (self.size, self._modified_ns)
+        return self._size_and_time() != (self.size, self._modified_ns)
 
     def _changed_error(self) -> FormatError:
         return FormatError(f"{self._path} was changed while it was being read; load the model again")
 
-    def wait_until_changes_show(self) -> None:
-        """If the file has only just been written, wait until another write would give it a different time."""
+    def keep_in_place(self) -> None:
+        """Prepare the file to be read in place for as long as a graph needs it.
+
+        If the file has only just been written, this waits until another write would give it a different time.
+        """
+        _read_in_place[id(self)] = self
         step = _FINE_TIME_STEP_SECONDS if self._modified_ns % 10**9 else _TIME_STEP_SECONDS
         age = time.time() - self._modified_ns / 1e9
         if abs(age) < step:
@@ -155,29 +165,64 @@ class ModelFile:
         if len(_kept_files) >= _MAX_KEPT_FILES:
             return False
         is_new = abs(time.time() - self._modified_ns / 1e9) < _TIME_STEP_SECONDS
-        # Windows cannot replace a file that is open, so a model could not be saved over its source.
-        if not in_place or is_new or sys.platform == "win32":
+        if in_place and not is_new:
+            self.keep_in_place()
+        else:
             try:
-                self._switch_to_private_copy()
+                with self._private_copy() as copy:
+                    self._move_to(copy)
             except OSError:
                 return False
         _kept_files.add(self)
         return True
 
-    def _switch_to_private_copy(self) -> None:
+    @contextlib.contextmanager
+    def _private_copy(self, folder: Path | None = None) -> Iterator[IO[bytes]]:
+        """Copy the file to a temporary one, or raise `FormatError` if it has changed since it was opened."""
         import tempfile  # It is imported only when a file needs it.
 
-        with tempfile.TemporaryFile(prefix="opgraph-") as copy:
+        with tempfile.TemporaryFile(prefix=".opgraph-", dir=folder) as copy:
             copied = _copy_in_kernel(self._descriptor, copy.fileno(), self.size)
             copy.seek(copied)
             copy.writelines(Region(self, copied, self.size - copied).chunks())
             copy.flush()
             if self._has_changed():
                 raise self._changed_error()
-            close_original = self._close
-            self._use(copy)
-        close_original()
-        self._is_private = True
+            yield copy
+
+    def _move_to(self, copy: IO[bytes]) -> None:
+        """Close the original file, and read from this one from now on. The caller may close its file object."""
+        with _lock:
+            # The descriptor keeps its number, so a thread that is reading never finds it closed or reused.
+            os.dup2(copy.fileno(), self._descriptor, inheritable=False)
+            self._is_private = True
+        _read_in_place.pop(id(self), None)
+
+
+def release_file(path: Path) -> None:
+    """Close a file that is about to be replaced, if graphs read it in place. They keep their weights in a private copy.
+
+    The copy lies on the file's own disk, where it takes the space that the file gives up. If it cannot be made, the
+    file stays open. Only Windows then refuses to replace it, and nothing is lost.
+    """
+    with contextlib.suppress(OSError, FormatError):
+        readers = _readers_of(path)
+        current = [file for file in readers if not file._has_changed()]
+        for file in readers:
+            if file not in current:  # Its weights are gone already, and reading from an empty file reports that.
+                with open(os.devnull, "rb") as empty:
+                    file._move_to(empty)
+        if current:
+            with current[0]._private_copy(path.parent) as copy:
+                for file in current:
+                    file._move_to(copy)
+
+
+def _readers_of(path: Path) -> list[ModelFile]:
+    """Return all who read this file in place. A symbolic link has none, as replacing it leaves its target alone."""
+    status = path.lstat()
+    files = [reference() for reference in _read_in_place.valuerefs()]  # Other threads cannot change this list.
+    return [file for file in files if file and os.path.samestat(os.fstat(file._descriptor), status)]
 
 
 def _copy_in_kernel(source: int, target: int, size: int) -> int:

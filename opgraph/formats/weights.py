@@ -30,8 +30,8 @@ _MAX_IN_MEMORY_BYTES = 1 << 18  # A side file up to this size is not worth keepi
 class SideFile:
     """A side file that is being read.
 
-    Its tensors survive a save that replaces it, as it stays open or, if it is small, is read at once. If another
-    program rewrites it in place, reading a tensor raises `FormatError` rather than giving the new bytes.
+    Its tensors survive a save that replaces it, as the save gives them a private copy. If another program
+    rewrites it in place, reading a tensor raises `FormatError` rather than giving the new bytes.
 
     Args:
         model: The model's file.
@@ -61,7 +61,7 @@ class SideFile:
             with contextlib.closing(file):
                 self._source = InMemory(file.read(0, file.size))
         else:
-            file.wait_until_changes_show()
+            file.keep_in_place()
 
     def region(self, offset: int, length: int) -> Region:
         """Return a range of the file's bytes without reading them, or raise `FormatError` if the file is too short."""

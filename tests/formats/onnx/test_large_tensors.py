@@ -1,6 +1,5 @@
 """Large weights stay in the model's file. The results and the safety are those of a model that was read whole."""
 
-import contextlib
 import copy
 import errno
 import gc
@@ -219,6 +218,7 @@ def test_results_are_those_of_protobufs_parser(name, tmp_path, monkeypatch):
     assert actual == results(whole)
 
 
+@posix_only
 def test_damaged_files_are_judged_as_by_protobuf(tmp_path):
     path, generator = tmp_path / "model.onnx", random.Random(0)
     originals = [flat_model().SerializeToString(), branching_model().SerializeToString(), MODELS["unknown fields"][0]]
@@ -336,6 +336,7 @@ def test_a_loaded_graph_is_independent_of_its_file(change, source, tmp_path):
 
 
 @pytest.mark.parametrize("change", [replace, os.unlink])
+@posix_only
 def test_a_file_that_is_read_in_place_may_be_replaced(change, source):
     graph = load_path(source, overhang=False, in_place=True)
     change(source)
@@ -360,24 +361,12 @@ def test_a_new_file_is_not_read_in_place(source):
     assert_is_flat_model(graph)
 
 
-def is_open(path):
-    for descriptor in os.listdir("/dev/fd"):
-        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
-            if os.path.samestat(os.fstat(int(descriptor)), path.stat()):
-                return True
-    return False
-
-
-@posix_only
-def test_on_windows_the_source_is_closed_after_loading(source, monkeypatch):
-    graph = load_path(source, overhang=False, in_place=True)
-    assert is_open(source)
-    del graph
-    gc.collect()
+def test_weights_are_read_and_copied_with_the_calls_that_windows_has(source, monkeypatch):
     monkeypatch.setattr(model_file, "sys", type("Windows", (), {"platform": "win32"}))
     monkeypatch.delattr(os, "copy_file_range", raising=False)
+    monkeypatch.delattr(os, "pread", raising=False)
     graph = load_path(source, overhang=False, in_place=True)
-    assert not is_open(source)
+    og.save(graph, source)
     assert count_in_file(graph) == 3
     assert_is_flat_model(graph)
 
@@ -423,6 +412,7 @@ def test_lazy_data_of_the_wrong_size_is_not_written(tmp_path):
         og.save(graph, tmp_path / "out.onnx")
 
 
+@posix_only
 def test_a_pickle_holds_the_weights(load, source, tmp_path):
     data = pickle.dumps(load(source))
     truncate(source)
