@@ -170,7 +170,8 @@ def _is_length(source: Value) -> bool:
             if user.op.is_a((ops.LSTM, ops.GRU, ops.RNN)) and index == _SEQUENCE_LENS:
                 return True
             if user.op.is_a(_ORDERINGS) and user.outputs[0].tensor_type.static_shape not in ((), (1,)):
-                return user.inputs[1 - index].tensor is None or user.inputs[1 - index].tensor.size > 1
+                positions = user.inputs[1 - index].tensor
+                return positions is None or positions.size > 1
             if index == 0 and (user.op.is_view or user.op.is_a(ops.Cast)):
                 pending.append(user.outputs[0])
     return False

@@ -134,7 +134,7 @@ class _MeasuringRun(Run):
             # A constant is the same for all inputs, and needs no margin.
             margin = 1 if node.inputs[index].tensor is not None else _MARGIN
             changed = list(inputs)
-            changed[index] = np.where(is_small, np.multiply(rounded(np.asarray(data / margin)), margin), data)
+            changed[index] = np.where(is_small, np.asarray(rounded(np.asarray(data / margin))) * margin, data)
             if self._error_with(node, changed, results) > _HARMFUL_ERROR:
                 self._underflows[node] = f"{node.inputs[index].name!r} falls to {np.abs(data[is_small]).min():.1g}"
                 return
@@ -223,4 +223,6 @@ def _magnitudes(data: Datum) -> _Magnitudes:
         squares = float(np.square(flat, dtype=np.float64).sum())
     sample = np.abs(flat[:: flat.size // _SAMPLE_SIZE | 1])  # An odd step is less likely to stay in one channel.
     subnormal_count = np.count_nonzero((sample > 0) & (sample < _LEAST_NORMAL))
-    return _Magnitudes(peak, math.sqrt(squares / flat.size), subnormal_count / max(np.count_nonzero(sample), 1))
+    return _Magnitudes(
+        peak, math.sqrt(squares / flat.size), int(subnormal_count) / max(int(np.count_nonzero(sample)), 1)
+    )

@@ -14,6 +14,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.errors import AdaptationError
 from opgraph.graph import Graph, Node
@@ -23,7 +25,7 @@ from opgraph.precision.cases import Case
 from opgraph.precision.choices import Cause, Choices, holds_float32
 from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.retyping import converted
-from opgraph.precision.runs import arrays_in
+from opgraph.precision.runs import arrays_in, is_float32
 from opgraph.precision.shares import all_nodes
 from opgraph.precision.trials import SELECTIONS, Decisions, Trial, is_decision, record_decisions
 from opgraph.progress import track
@@ -92,6 +94,8 @@ def meet_tolerance(
     Raises:
         AdaptationError: If the tolerance is missed unless nearly everything is kept. The choices are then unchanged.
     """
+    if io is ElementType.FLOAT16:
+        _check_interface_fits(cases)
     search = _Search(graph, choices, cases, tolerance, io)
     result, replayed = search.run()
     choices.kept = search.with_fewer_casts(result.choices).kept
@@ -105,6 +109,18 @@ def meet_tolerance(
         f"error of {_percent(replayed.error)}."
     )
     return Accuracy(result.error, result.by_name, (note, *notes), replayed.error)
+
+
+def _check_interface_fits(cases: Sequence[Case]) -> None:
+    """Raise `AdaptationError` if an input or output would overflow as float16, which keeping nodes cannot mend."""
+    for case in cases:
+        for name, data in (*case.feed.items(), *case.expected.items()):
+            if is_float32(data):
+                peak = np.abs(data[np.isfinite(data)]).max(initial=0)
+                if peak > float(np.finfo(np.float16).max):
+                    raise AdaptationError(
+                        f"{name!r} reaches {peak:.3g}, which float16 cannot hold; leave the inputs and outputs float32"
+                    )
 
 
 class _Search:

@@ -16,6 +16,7 @@ from opgraph.precision.retyping import converted
 from opgraph.precision.runs import Run, relative_error
 from opgraph.precision.search import meet_tolerance
 from opgraph.precision.trials import Trial
+from opgraph.types import ElementType
 from tests.support import parse, session, shared_tool
 
 WEIGHTS = "float[4,4] w = {0.5,-0.3,0.2,0.7,0.1,0.9,-0.4,0.3,-0.6,0.2,0.8,0.1,0.3,0.4,-0.2,-0.5}"
@@ -138,6 +139,12 @@ def test_a_tolerance_that_needs_nearly_everything_is_refused():
     assert not choices.kept
 
 
+def test_an_output_that_float16_cannot_hold_is_named():
+    graph = og.load(model_of("y = Mul(h, k)", "k={1e5}"))
+    with pytest.raises(AdaptationError, match=r"'y' reaches [\d.]+e\+05, which float16 cannot hold"):
+        meet_tolerance(graph, Choices(), given_cases(graph, [normal(8)]), 0.01, io=ElementType.FLOAT16)
+
+
 def test_a_margin_is_not_worth_a_matrix_product():
     model = model_of("y = Neg(h)")
     error = searched(model, normal(64))[2].error
@@ -189,7 +196,9 @@ def test_the_error_of_an_output(found, expected, error):
 
 def test_generated_sizes_include_a_long_one_within_the_bounds():
     graph = og.load(model_of("y = Relu(h)"))
-    assert max(case.sizes["T"] for case in generate_cases(graph)) > 100
+    lengths = [case.sizes["T"] for case in generate_cases(graph)]
+    assert min(lengths) > 2  # A variance over one or two steps would say little about the model.
+    assert max(lengths) > 100
     graph.assume({"T": (3, 40)})
     assert all(3 <= len(case.feed["x"]) <= 40 for case in generate_cases(graph))
 

@@ -37,7 +37,7 @@ _MAX_LOAD_FOR_ALL_REMAINDERS = 0.1  # A costlier model is only tried at even and
 _MAX_LOAD_RATIO = 3
 
 _LONG_SCALES = (8, 4, 2)  # A long case has the usual sizes times the first of these that is affordable.
-_LONG_BATCHES = (512, 64, 8)
+_LONG_BATCHES = (16, 64, 512)
 _MAX_LONG_LOAD = 0.25
 
 _SHRINK_FACTOR = 0.6
@@ -121,29 +121,33 @@ def generate_short_and_long_cases(graph: Graph) -> Iterator[Case]:
     """
     rng = np.random.default_rng(0)
     for specialized, cost, flags, flag_arrays in _specializations(graph):
-        found = [_shrink_until_affordable(cost, target, distinct=False) for target in (_SMALL_SIZES, _USUAL_SIZES)]
-        chosen = [sizes for sizes in found if sizes is not None]
-        if chosen and chosen[-1]:
-            chosen += _longer_sizes(cost)
+        chosen = _short_and_long_sizes(cost)
         for index, sizes in enumerate(chosen):
             if sizes not in chosen[:index]:
                 load = _load(cost, sizes) + _overhead(specialized)
                 yield Case(sizes, flags, load, InputGenerator(specialized, sizes, (), rng), flag_arrays)
 
 
-def _longer_sizes(cost: Cost) -> list[Sizes]:
-    """Return one set of sizes well above the usual ones, or none if their cost is high or depends on the data."""
+def _short_and_long_sizes(cost: Cost) -> list[Sizes]:
     valid = including_mixed(cost.valid_sizes)
-    # A model's only symbol may be taken for a batch size although it is a length, as in `[T, 4]`.
-    has_only_batch = valid.typical(scale=_LONG_SCALES[0]) == valid.typical()
-    targets = [(batch, 1) for batch in _LONG_BATCHES] if has_only_batch else [(1, scale) for scale in _LONG_SCALES]
-    for batch, scale in targets:
+
+    def if_cheap(batch: int, scale: float) -> list[Sizes]:
+        """Return typical sizes in a list, or none if their cost is high or depends on the data."""
         sizes = valid.typical(batch=batch, scale=scale)
-        if sizes is None:
-            continue
-        if cost.at(sizes, check=False)["macs"] is not None and _load(cost, sizes) <= _MAX_LONG_LOAD:
-            return [sizes]
-    return []
+        if sizes is None or cost.at(sizes, check=False)["macs"] is None or _load(cost, sizes) > _MAX_LONG_LOAD:
+            return []
+        return [sizes]
+
+    if valid.typical(scale=_LONG_SCALES[0]) == valid.typical():
+        # The symbols are taken for batch sizes, but may be lengths, as in `[T, 4]`. So 1 and 2 are a last resort.
+        by_batch = [sizes for batch in _LONG_BATCHES for sizes in if_cheap(batch, 1)]
+        if len(by_batch) == len(_LONG_BATCHES):
+            return by_batch
+        longer = by_batch[:1]
+    else:
+        longer = next(filter(None, (if_cheap(1, scale) for scale in _LONG_SCALES)), [])
+    found = [_shrink_until_affordable(cost, target, distinct=False) for target in (_SMALL_SIZES, _USUAL_SIZES)]
+    return [*(sizes for sizes in found if sizes is not None), *longer]
 
 
 def _overhead(graph: Graph) -> float:
