@@ -23,6 +23,7 @@ from opgraph.errors import OpgraphError, UsageError
 DimLike: TypeAlias = Dim | SupportsIndex | str | Sequence[int | None] | sympy.Expr | None
 """Anything that `dim` accepts."""
 
+# A text that is longer or more deeply nested than this is not parsed as a formula. It becomes the name of one symbol.
 MAX_FORMULA_LENGTH = 2000
 _MAX_NESTING = 64
 # An interval such as `1..8` or `2..`. An int64 has at most 19 digits.

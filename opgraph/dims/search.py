@@ -30,7 +30,8 @@ _MAX_DEPTH_FIRST_STEPS = 20_000
 _MAX_SIZES_ABOVE_TARGET = 64
 _SAMPLE_SPACING = 97  # The distance between the sizes of a sample. As a prime, it is a multiple of no usual stride.
 
-# How many sizes a repair tries for each symbol, by the number of symbols that it changes at once.
+# How many sizes a repair tries for each symbol, by the number of symbols that it changes at once. If none of
+# them works, the repair fails, and `nearest` may return None.
 _SIZES_TO_TRY = {1: 8192, 2: 400, 3: 48}
 _MAX_REPAIR_COMBINATIONS = 12
 # A repair costs the distance that it moves the sizes. Moving one that the caller did not give is almost free, and

@@ -37,6 +37,8 @@ from opgraph.dims.atoms import INF, Atom, Bound, Symbol
 from opgraph.dims.conditions import Condition, ConditionKind, evaluate_condition
 from opgraph.dims.expr import Broadcast, Dim, FloorDiv, Function, Min
 
+# A condition is solved only if its answers repeat with at most this period, from at most this size on. Any other
+# condition is shown to the user as it is, and is still checked at each size.
 _MAX_PERIOD = 1 << 16
 _MAX_THRESHOLD = 1 << 18
 _MAX_COEFFICIENT = 1 << 31  # This keeps the evaluation, which uses numpy, within int64.

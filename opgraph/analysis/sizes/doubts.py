@@ -37,7 +37,7 @@ from opgraph.ops import MaxPool
 from opgraph.types import SequenceType, TensorType, ValueType
 from opgraph.types.value_types import ValueRange, dims_in, inner_tensor_type
 
-_MAX_FRAMES = 10_000
+_MAX_FRAMES = 10_000  # With more function calls and subgraphs than this to check, `accepts` returns None.
 _MAX_INDEX_BOUND = 2**31 - 2  # An index whose bound is greater than this is as good as unbounded.
 
 

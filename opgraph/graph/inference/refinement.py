@@ -32,7 +32,7 @@ from opgraph.graph.value import Value
 from opgraph.types import TensorType, ValueType
 from opgraph.types.value_types import dims_in, inner_tensor_type, map_dims
 
-_MAX_EXTRA_ROUNDS = 3
+_MAX_EXTRA_ROUNDS = 3  # The model is inferred under its own conditions at most this often. The last result stands.
 # Up to these numbers of parts, a formula is short enough that inferring the model again is not worth the time.
 _MAX_SHORT_COMPLEXITY = 64
 _MAX_SHORT_CLAMPED_COMPLEXITY = 16  # For a formula with a min, a max or a broadcast.
