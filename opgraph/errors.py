@@ -128,7 +128,7 @@ class KernelError(EvaluationError):
 
 
 class AdaptationError(OpgraphError, ValueError):
-    """A model cannot be given a batch axis, be padded, tiled or streamed without changing what it computes."""
+    """A model cannot be batched, padded, tiled, streamed, made static or converted to float16 and keep its results."""
 
 
 class LimitError(OpgraphError):

@@ -34,7 +34,7 @@ _OuterValues = Mapping[Value, Value]
 
 @attrs.frozen
 class Step:
-    """One node's part in making a dim.
+    """One step of an `Explanation`: a node that introduced or changed a dim.
 
     Attributes:
         node: The node.

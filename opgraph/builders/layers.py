@@ -75,11 +75,14 @@ class PoolingLayer(WindowedBuilder):
         PoolingLayer('pool', kernel=[2, 2], pool-method='avg')
     """
 
-    # Inference Engine nests the enums in the class, so `PoolingLayer.PoolingType.MAX` and `PoolingLayer.MAX` work too.
     PoolingType = PoolingType
+    """The enum `builders.PoolingType`, which Inference Engine nests in this class."""
     RoundingType = RoundingType
+    """The enum `builders.RoundingType`, which Inference Engine nests in this class."""
     MAX, AVG = PoolingType.MAX, PoolingType.AVG
+    """A member of `PoolingType`."""
     CEIL, FLOOR = RoundingType.CEIL, RoundingType.FLOOR
+    """A member of `RoundingType`."""
 
     _layer_type = "Pooling"
     _defaults = WindowedBuilder._defaults | {"pool-method": "max", "rounding_type": "ceil", "exclude-pad": False}
@@ -246,7 +249,9 @@ class NormLayer(SinglePortBuilder):
     """
 
     NormType = NormType
+    """The enum `builders.NormType`, which Inference Engine nests in this class."""
     WITHIN_CHANNEL, ACROSS_CHANNELS = NormType.WITHIN_CHANNEL, NormType.ACROSS_CHANNELS
+    """A member of `NormType`."""
 
     _layer_type = "Norm"
     _defaults = {"local-size": 0, "alpha": 0.0, "beta": 0.0, "region": "same"}

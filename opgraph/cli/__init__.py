@@ -25,6 +25,5 @@ Modules:
 """
 
 from opgraph.cli.app import main
-from opgraph.cli.program import run_program
 
-__all__ = ["main", "run_program"]
+__all__ = ["main"]

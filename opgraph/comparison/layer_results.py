@@ -27,7 +27,8 @@ class Layer:
             models have.
         created: The error that the node adds by itself, with its weights: how far the second model's result is from the
             first model's, if both nodes get the second model's inputs. It is None if the first cannot take those.
-        inherited: The error that the first model's node has if it gets the second model's inputs, or None likewise.
+        inherited: The error that comes from the node's inputs: that of the first model's node when it gets the second
+            model's inputs. It is None if it cannot take those.
         is_output: Whether it is an output of the model.
         is_discrete: Whether it holds integers, booleans or strings in the first model.
         note: What has happened to it, such as "3 of 64 elements became infinite". It is empty for ordinary errors.

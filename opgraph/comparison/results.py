@@ -63,7 +63,7 @@ class Comparison:
             model does not run.
         inconclusive: If all trials passed but could have missed a difference, the reasons, such as that an output was
             always NaN.
-        narrow_type: float16 or bfloat16, if the default tolerance was widened as only one model computes with it.
+        narrow_type: The type, float16 or bfloat16, that widened the default tolerance because only one model uses it.
         layers: The error of each inner tensor, if that was asked for and the models could be run.
     """
 

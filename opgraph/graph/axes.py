@@ -53,7 +53,7 @@ class Reach(NamedTuple):
             convolution, and minus infinity for a max pooling. None if no number has, or if that is not known.
 
     Example:
-        >>> Reach(stride=2, first=-1, last=1).of(range(0, 3))
+        >>> og.Reach(stride=2, first=-1, last=1).of(range(0, 3))
         range(-1, 6)
     """
 
@@ -150,16 +150,21 @@ _Axes: TypeAlias = Iterable[tuple[int, int]]
 
 
 def reduction(inputs: _Axes, neutral: float | None, outputs: _Axes = ()) -> Factor:
-    """Return a factor whose positions are all combined. Each axis is given as a pair of a tensor's index and an axis.
+    """Return an entry for `Op.axis_links` which says that the op combines all positions of an axis, as a sum does.
 
-    A position that is combined into an output must have no effect on it when it is `neutral`. An output that is not
-    reduced along the factor is listed in `outputs`.
+    Args:
+        inputs: The axes that are reduced together. Each is a pair of an input's index and one of its axes.
+        neutral: The number that has no effect on the result, such as 0 for a sum. It is None if there is no such
+            number, as for a mean.
+        outputs: The output axes that still have a result for each position, as in a Softmax. They are pairs too.
     """
     return _factor(FactorKind.REDUCTION, inputs, outputs, neutral, "reduction([(0, 1), (1, 0)], neutral=0)")
 
 
 def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reversed: bool = False) -> Factor:
-    """Return a factor along which each position reads the earlier ones. The axes are given as for `reduction`.
+    """Return an entry for `Op.axis_links` which says that each position reads the earlier ones, as in a CumSum.
+
+    The arguments are as for `reduction`. With `is_reversed`, a position may read later ones.
 
     An output that is not listed, such as the last state of an LSTM, depends on all positions.
     """
@@ -169,7 +174,11 @@ def scan(inputs: _Axes, outputs: _Axes, neutral: float | None = None, is_reverse
 
 
 def opaque(inputs: _Axes, outputs: _Axes = ()) -> Factor:
-    """Return a factor that is read whole. This is the default, so it is needed only to name its places in `outputs`."""
+    """Return an entry for `Op.axis_links` which says that each output position may read all positions of an axis.
+
+    That is assumed of any axis without an entry. Use this to add that the axes in `outputs` have one result for each
+    input position, in the same order. The axes are given as for `reduction`.
+    """
     return _factor(FactorKind.OPAQUE, inputs, outputs, None, "opaque([(0, 1)], [(0, 1)])")
 
 

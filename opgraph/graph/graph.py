@@ -44,11 +44,15 @@ class Function(NamedTuple):
     """A function that a model defines for its own nodes to call, like ONNX's `FunctionProto`."""
 
     domain: str
+    """The domain of the nodes that call the function."""
     name: str
+    """The op type of the nodes that call the function."""
     overload: str
     """Distinguishes functions of one domain and name. It is usually empty."""
     inputs: tuple[str, ...]
+    """The names of its inputs."""
     outputs: tuple[str, ...]
+    """The names of its outputs."""
     opsets: Mapping[str, int]
     """The version of each domain that the body uses."""
     source: object

@@ -59,7 +59,7 @@ class Op(AttributeRecord, Traits, Calls):
     keyword, and the op is then immutable and compares by value. Calling it on values builds a node.
 
     A subclass defines `infer` and `compute`, or `decompose`, which stands in for whichever of the two is missing.
-    Everything else is optional; `opgraph.graph.traits` explains the flags and hooks that passes and analyses ask for.
+    The other flags and methods are optional *traits*, by which passes and analyses learn what the op is like.
 
     Example:
         >>> class Repeat(og.Op):
@@ -80,7 +80,7 @@ class Op(AttributeRecord, Traits, Calls):
     domain: ClassVar[str] = ""
     """The ONNX domain; `"ai.onnx"` is the default one. An op that has a domain is saved and loaded under its name."""
     version: ClassVar[int] = 1
-    """The version of that domain from which on the class applies."""
+    """The first version of that domain to which the class applies."""
     outputs: ClassVar[tuple[int, int]] = (1, 1)
     """The least and the greatest number of outputs."""
 
@@ -108,7 +108,7 @@ class Op(AttributeRecord, Traits, Calls):
         return compute_decomposed(self, inputs)
 
     def decompose(self, *inputs: Any, **_: Any) -> object:
-        """Build the same outputs from the input values with simpler ops, and return them; or None if that cannot be.
+        """Build the same outputs from the input values with simpler ops, and return them, or None if that fails.
 
         A format that lacks the op uses this. So do inference and evaluation, unless there is an `infer` or a `compute`.
         """
@@ -265,7 +265,12 @@ CUSTOM_OPS: Registry[type[Op]] = Registry()
 
 
 class TypeInfo(NamedTuple):
-    """An op's name and version, as in nGraph."""
+    """An op's name and version, as in nGraph.
+
+    Attributes:
+        name: The name of the op, such as `MaxPool`.
+        version: The version of the op's class, such as 8 for `ops.v8.MaxPool`.
+    """
 
     name: str
     version: int

@@ -18,9 +18,9 @@ class Target:
         opsets: The version of each ONNX domain. The key `""` is the default domain.
 
     Example:
-        >>> Target({"": 13}).has(ops.HardSwish())
+        >>> og.graph.Target({"": 13}).has(ops.HardSwish())
         False
-        >>> Target({"": 14}).has(ops.HardSwish())
+        >>> og.graph.Target({"": 14}).has(ops.HardSwish())
         True
     """
 

@@ -259,8 +259,8 @@ class AnalysisTraits(ElementTraits):
     def axis_links(self, inputs: Sequence[Any], outputs: Sequence[TensorType]) -> AxisLinks | None:
         """Describe how the op treats the axes of its inputs, for batching, tiling, padding and receptive fields.
 
-        `opgraph.graph.axes` explains the kinds of entry. It is always safe to say less: an axis that no entry mentions
-        is taken to be read whole. What is said must hold at every size that the types allow, symbolic ones too.
+        It is always safe to say less, because an output is taken to depend on all of an axis that no entry mentions.
+        Each entry must hold at every size that the types allow, including symbolic sizes.
 
         Args:
             inputs: The `TensorType` of each input, or None for one that is left out. All ranks are known.

@@ -34,6 +34,7 @@ class SlidingLayer(PoolingLayer):
     stride: Size | None
     padding: Padding
     ceil_mode: bool = False
+    """Whether a last window that reaches past the padded input is kept."""
 
     _repr_fields: ClassVar[tuple[str, ...]] = ("kernel_size", "stride", "padding")
 
@@ -69,6 +70,7 @@ class AvgPoolBase(SlidingLayer):
 
     exclusive: bool
     divisor_override: float | None = None
+    """If it is given, the mean is multiplied by the number of elements in the kernel, and divided by this."""
 
     def _build(self, x: Value) -> Outputs:
         attributes = self._window_attributes()

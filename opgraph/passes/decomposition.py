@@ -40,7 +40,7 @@ class Decompose(ScopedPass):
     Example:
         >>> x = og.parameter("x", "float32", ["N"])
         >>> graph = og.Graph([x], [ops.HardSwish()(x)])
-        >>> Decompose(ops.HardSwish).run(graph)
+        >>> og.passes.Decompose(ops.HardSwish).run(graph)
         True
         >>> [node.op.name for node in graph.nodes]
         ['HardSigmoid', 'Mul']

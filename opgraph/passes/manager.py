@@ -124,7 +124,13 @@ def takes_one_argument(function: Callable[..., object]) -> bool:
 
 
 class PassRun(NamedTuple):
-    """The record of one run of one pass: the pass's name, whether it changed the graph, and how long it took."""
+    """The record of one run of one pass.
+
+    Attributes:
+        name: The name of the pass.
+        changed: Whether the run changed the graph.
+        seconds: How long the run took.
+    """
 
     name: str
     changed: bool
@@ -149,6 +155,7 @@ class PassReport:
         runs: Every run of every pass, in order, including those in nested managers. A pass appears once for each round.
 
     Example:
+        >>> from opgraph.passes import PassReport, PassRun
         >>> print(PassReport((PassRun("fold-constants", True, 0.25), PassRun("fold-constants", False, 0.1))))
         pass            runs  changed  seconds
         fold-constants     2        1    0.350

@@ -15,6 +15,7 @@ kinds meet. So a tensor stays in float32 all the way only if its producer and it
 
 from opgraph.precision.choices import Cause
 from opgraph.precision.driver import to_float16
-from opgraph.precision.report import Float16Report
+from opgraph.precision.report import Float16Report, KeptNode
+from opgraph.precision.shares import Share
 
-__all__ = ["Cause", "Float16Report", "to_float16"]
+__all__ = ["Cause", "Float16Report", "KeptNode", "Share", "to_float16"]

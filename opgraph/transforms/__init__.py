@@ -16,18 +16,22 @@ a transform cannot show that its result is right, it raises an `AdaptationError`
 from opgraph.transforms.batch.driver import make_batched
 from opgraph.transforms.pad.padding import Padding, accept_any_size
 from opgraph.transforms.static.driver import make_static
+from opgraph.transforms.static.overhead import Overhead
 from opgraph.transforms.static.report import StaticShapes
 from opgraph.transforms.stream.driver import make_streaming
+from opgraph.transforms.stream.interface import StreamedTensor
 from opgraph.transforms.stream.report import Stream
 from opgraph.transforms.stream.runner import StreamRunner
 from opgraph.transforms.tile.plan import Tile, Tiling
 from opgraph.transforms.tile.planner import tiling
 
 __all__ = [
+    "Overhead",
     "Padding",
     "StaticShapes",
     "Stream",
     "StreamRunner",
+    "StreamedTensor",
     "Tile",
     "Tiling",
     "accept_any_size",

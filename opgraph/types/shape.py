@@ -98,7 +98,7 @@ class PartialShape:
 
     @property
     def dims(self) -> tuple[Dim, ...]:
-        """The dims. Raises `UnknownRankError` if the rank is unknown."""
+        """The dims. Raises `ShapeError` if the rank is unknown."""
         if self.known_dims is None:
             raise UnknownRankError("the rank is unknown")
         return self.known_dims

@@ -19,6 +19,7 @@ from opgraph.types.value_types import TensorType, has_tracked_elements, static_t
 
 # Many of numpy's functions are annotated to return Any. With Any in this union, mypy accepts their results as arrays.
 Array: TypeAlias = NDArray[Any] | Any
+"""A numpy array. Use it to annotate the inputs and the result of a kernel."""
 # What a graph value holds at run time: a tensor, a sequence of tensors, or None for an empty optional.
 Datum: TypeAlias = Array | list[Array] | None
 _CHUNK_LENGTH = 1 << 18  # Tensors are compared in chunks of this many elements, to stop early and to use little memory.

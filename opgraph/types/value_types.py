@@ -92,7 +92,8 @@ class TensorType:
         dtype: The element type.
         known_dims: The dims, or None if the rank is unknown.
         static_shape: The dims as integers, or None unless they all are integers.
-        elements: The elements of a small tensor in row-major order, or None. See `Elements` for what each can be.
+        elements: The elements of a small tensor in row-major order, or None. Each is a number, a formula such as a
+            `Dim`, or None if it is unknown.
         value_ranges: The range of the elements, or None if it is unknown. There is either one range for the whole
             tensor, or one for each position along its last axis, as suits the index tuples of GatherND.
         is_constant: Whether all the elements are known numbers.
@@ -161,7 +162,7 @@ class TensorType:
         """The dims.
 
         Raises:
-            UnknownRankError: If the rank is unknown. A shape rule need not catch it: its outputs then get an unknown
+            ShapeError: If the rank is unknown. A shape rule need not catch it: its outputs then get an unknown
                 rank.
         """
         if self.known_dims is None:
@@ -170,12 +171,12 @@ class TensorType:
 
     @property
     def rank(self) -> int:
-        """The number of dims. Raises `UnknownRankError` if that is unknown."""
+        """The number of dims. Raises `ShapeError` if that is unknown."""
         return len(self.known_dims or self.dims)
 
     @property
     def size(self) -> Dim:
-        """The number of elements. Raises `UnknownRankError` if the rank is unknown."""
+        """The number of elements. Raises `ShapeError` if the rank is unknown."""
         return product(self.dims)
 
     @property
@@ -363,7 +364,11 @@ class SequenceType:
 @attrs.frozen(repr=False)
 @final
 class OptionalType:
-    """The type of a value that may be absent. `element` is its type when it is present."""
+    """The type of a value that may be absent.
+
+    Attributes:
+        element: The type of the value when it is present.
+    """
 
     element: TensorType | SequenceType | MapType | MapSequenceType
 
@@ -378,7 +383,12 @@ class OptionalType:
 @attrs.frozen(repr=False)
 @final
 class MapType:
-    """The type of a dict from integers or strings to scalars, as the ops DictVectorizer and CastMap take it."""
+    """The type of a dict from integers or strings to scalars, as the ops DictVectorizer and CastMap take it.
+
+    Attributes:
+        key: The element type of the keys.
+        value: The element type of the values.
+    """
 
     key: ElementType = attrs.field(converter=element_type)
     value: ElementType = attrs.field(converter=element_type)
@@ -398,6 +408,10 @@ class MapSequenceType:
     """The type of a list of dicts, one for each sample, as ZipMap returns it.
 
     This is a class apart from `SequenceType`, because ONNX's sequence ops take only sequences of tensors.
+
+    Attributes:
+        element: The type of each dict.
+        length: The number of dicts.
     """
 
     element: MapType
@@ -412,6 +426,7 @@ class MapSequenceType:
 
 _NonOptionalType: TypeAlias = TensorType | SequenceType | MapType | MapSequenceType
 ValueType = TensorType | SequenceType | OptionalType | MapType | MapSequenceType
+"""The type of any value in a graph. It is nearly always a `TensorType`."""
 
 
 def inner_tensor_type(value_type: ValueType) -> TensorType:

@@ -169,7 +169,7 @@ INSTANCES = {
 CALLED_BY_OPGRAPH = re.compile(
     r"(Condition|Dim|Value|Context|Match|Attribute|OpSpec|Function|TypeInfo|AxisField|BodyCost|BranchRules|Constraint"
     r"|Explanation|NodeCost|SizeRule|Step|Summary|Comparison|Difference|Trial|PassReport|PassRun|Padding|Tile|Tiling)"
-    r"|Layer|Layers|Float16Report|StaticShapes|Stream|StreamRunner|FieldPart"
+    r"|Layer|Layers|Float16Report|StaticShapes|Stream|StreamRunner|FieldPart|KeptNode|Share|Overhead|StreamedTensor"
     r"|Factor|Link|Reach(\.of)?|TensorType\.with_elements|Graph\.cached"
     r"|(Context|Match|Attribute|AttributeVisitor|Pass)\.\w+|main|Node\.attach_location"
     r"|Window\.(?!draw|output_sizes)\w+"

@@ -146,7 +146,7 @@ class Cost:
     def missing_sizes(self, sizes: Mapping[SymbolLike, int]) -> dict[str, int]:
         """Return the `data_symbols` that `sizes` lacks, each with an example of a size.
 
-        The one that the multiply-accumulates depend on most comes first. Failing those, the bytes decide.
+        They are ordered by their effect on the multiply-accumulates, and then by their effect on the bytes.
         """
         sizes = {name: check_int(size, name, 'cost.missing_sizes({"N": 1})') for name, size in by_name(sizes).items()}
         missing = {name: size for name, size in self._example_data_sizes.items() if name not in sizes}

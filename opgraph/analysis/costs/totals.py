@@ -107,7 +107,7 @@ def can_evaluate(units: Collection[Dim], sizes: Mapping[str, int]) -> bool:
 
 
 class Summary(NamedTuple):
-    """One of a model's total costs in short, as `Cost.summary` gives it.
+    """A short form of one of a model's total costs, as `Cost.summary` gives it.
 
     Attributes:
         text: The formula, or only its leading terms.

@@ -129,7 +129,7 @@ class ValidSizes:
 
     @property
     def doubtful_labels(self) -> tuple[str, ...]:
-        """The symbols that are named like a formula, such as `past + new`, that the conditions do not bear out."""
+        """The symbols whose name reads as a formula, such as `past + new`, but is not proved to be their size."""
         if self._is_goal_impossible:
             return ()
         dims = NamedSizes({name: from_atom(symbol) for name, symbol in self._symbols.items()})

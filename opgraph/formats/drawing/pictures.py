@@ -115,7 +115,7 @@ def to_dot(
 
     Example:
         >>> x = og.parameter("x", "float32", ["N", 1, "L"])
-        >>> "needs L >= 3" in to_dot(og.Graph([x], [ops.MaxPool(kernel=[3])(x)]))
+        >>> "needs L >= 3" in og.formats.to_dot(og.Graph([x], [ops.MaxPool(kernel=[3])(x)]))
         True
     """
     check_graph(graph, "to_dot(GRAPH)")

@@ -71,7 +71,7 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
         FormatError: ONNX has no such op, or does not have it yet at this opset.
 
     Example:
-        >>> spec = op_spec("MaxPool", 9)
+        >>> spec = og.formats.onnx.op_spec("MaxPool", 9)
         >>> spec.opsets, spec.outputs, sorted(spec.required)
         ((8, 9), (1, 2), ['kernel_shape'])
     """

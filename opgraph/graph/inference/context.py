@@ -342,7 +342,7 @@ class Context:
             high: The greatest.
             what: What one element is, for the message "<what> must be from <low> to <high>".
             column: If given, only the elements at this position of the last axis are meant.
-            strength: Whether the node is sure to fail otherwise; see `expect`.
+            strength: Whether the node is sure to fail otherwise. A custom op should leave this at its default.
 
         Raises:
             ShapeError: If an element is provably outside the range, and `strength` is `ALWAYS`.

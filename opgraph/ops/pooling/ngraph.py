@@ -206,7 +206,8 @@ class PoolNode(Node):
         """Set the pads after each spatial axis. They apply only while `auto_pad` is `EXPLICIT`."""
         self._set(pads_end=pads_end)
 
-    set_adding_above = set_pads_end  # nGraph has the setter under this name too.
+    set_adding_above = set_pads_end
+    """Another name that nGraph has for `set_pads_end`."""
 
     def get_auto_pad(self) -> PadType:
         """Return the `PadType`, which says how the pads are chosen."""

@@ -50,6 +50,7 @@ class AdaptiveAvgPoolV8(SingleOutputNode):
 
     __slots__ = ()
     op_class = _AdaptiveAvgPoolOpV8
+    """The class of the op that such a node applies."""
 
     def __init__(self, data: object = None, output_shape: object = None, *, name: str = "") -> None:
         inputs = _given_inputs(data, output_shape)
@@ -76,6 +77,7 @@ class AdaptiveMaxPoolV8(MultiOutputNode):
 
     __slots__ = ()
     op_class = _AdaptiveMaxPoolOpV8
+    """The class of the op that such a node applies."""
 
     def __init__(
         self,

@@ -168,7 +168,11 @@ class _Name(ValuePattern):
 
 @attrs.frozen(repr=False)
 class Const(_Name):
-    """Matches any constant and binds it to a name, as in `Pattern(ops.MatMul, "x", Const("weights"))`."""
+    """Matches any constant and binds it to a name, as in `Pattern(ops.MatMul, "x", Const("weights"))`.
+
+    Args:
+        name: The name under which the `Match` holds the constant.
+    """
 
     def _matches(self, value: Value | None, use: Use | None, partial: PartialMatch) -> Iterable[PartialMatch]:
         return () if value is None or value.tensor is None else partial.bind(self.name, value)
@@ -353,6 +357,7 @@ class Pattern(ValuePattern):
         UnexpectedAttributeError: If the op has no such attribute.
 
     Example:
+        >>> from opgraph.passes import Const, Pattern
         >>> Pattern(ops.Add, Pattern(ops.MatMul, "x", Const("w")), Const("bias"), optional=True)
         Pattern(Add, Pattern(MatMul, 'x', Const('w')), Const('bias'), optional=True)
     """

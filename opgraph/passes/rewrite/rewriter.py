@@ -60,7 +60,7 @@ class Rewriter(ScopedPass):
         ...     return ops.Abs()(match["x"])
         >>> x = og.parameter("x", "float32", ["N"])
         >>> graph = og.Graph([x], [ops.Abs()(-x)])
-        >>> Rewriter([abs_of_negated], verify=True).run(graph)
+        >>> og.passes.Rewriter([abs_of_negated], verify=True).run(graph)
         True
     """
 

@@ -266,7 +266,7 @@ def rule(pattern: Patterns, *more: Pattern | AnyOf) -> Callable[[Callable[..., R
             returns a value for each pattern.
 
     Example:
-        >>> @rule(lambda a, b: a + -b)
+        >>> @og.passes.rule(lambda a, b: a + -b)
         ... def add_negated(a, b):
         ...     return a - b
         >>> x = og.parameter("x", "float32", ["N"])

@@ -33,7 +33,7 @@ def find_matches(graph: Graph, pattern: Patterns | Rule, *more: Pattern | AnyOf)
     Example:
         >>> x = og.parameter("x", "float32", ["N"])
         >>> graph = og.Graph([x], [ops.Relu()(x + 1, name="act")])
-        >>> (match,) = find_matches(graph, lambda a, b: ops.Relu()(a + b))
+        >>> (match,) = og.passes.find_matches(graph, lambda a, b: ops.Relu()(a + b))
         >>> match.node, match["a"], match["b"].constant
         (<Node Relu 'act'>, <Value x: float32[N]>, array(1., dtype=float32))
     """

@@ -16,8 +16,8 @@ class StreamedTensor(NamedTuple):
     Attributes:
         axis: The axis that holds time.
         per_step: The number of positions in each step.
-        delay: The number of its own positions that come before the first real one.
-        length: The number of real positions in all, as a formula of the recording's length.
+        delay: How many positions it lags behind the input, counted in its own positions.
+        length: The total number of real positions, as a formula of the recording's length.
         rate: The number of its positions for each position of the recording.
         range_output: For an output, the name of the `int32[2]` output that says where its real positions start and end
             in this step. If they end before `per_step`, there will be no more.

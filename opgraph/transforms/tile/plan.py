@@ -81,7 +81,7 @@ class Tiling:
     tile: dict[str, int]
     """The size of each symbol in a tile."""
     grid: dict[str, int]
-    """For each symbol that is cut, the number that each tile starts at a multiple of."""
+    """For each symbol that is cut, the grid: each tile starts at a multiple of it."""
     inputs: dict[str, TensorType]
     """The types of the whole inputs, by name."""
     outputs: dict[str, TensorType]
@@ -95,7 +95,7 @@ class Tiling:
 
     @property
     def overhead(self) -> float:
-        """How much more input the tiles cover together than there is, as a share of that."""
+        """The extra input that the overlap adds, as a fraction of the whole input. 0.2 means 20% more."""
         return math.prod(len(cuts) * self.tile[name] / self.sizes[name] for name, cuts in self._cuts.items()) - 1
 
     def __len__(self) -> int:

@@ -131,7 +131,7 @@ def read_node(node: NodeProto, inputs: Sequence[ValueType | None], opset: int = 
     Example:
         >>> from onnx import helper
         >>> proto = helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[2])
-        >>> node = read_node(proto, [og.TensorType("float32", [1, 1, 5])], opset=12)
+        >>> node = og.formats.onnx.read_node(proto, [og.TensorType("float32", [1, 1, 5])], opset=12)
         >>> node.op == ops.MaxPool(kernel=[2])
         True
         >>> node.outputs[0].type.static_shape
