@@ -16,7 +16,7 @@ from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.openvino.layers.import_support import supported_layer_types
 from opgraph.ops.onnx_defined import OnnxDefined
 from tests.formats.onnx.test_conformance import FAILING
-from tests.project import op_reference
+from tests.project import api_reference, op_reference
 from tests.project.surface import surface
 from tests.support import ROOT, node_cases, parse, to_arrays
 
@@ -27,9 +27,9 @@ same_onnx = pytest.mark.skipif(
 )
 
 
-def assert_current(name, text, part=""):
+def assert_current(name, text, part="", whole=False):
     path = ROOT / name
-    if path.suffix == ".md":
+    if path.suffix == ".md" and not whole:
         before, mark, rest = path.read_text().partition(f"<!-- generated{part} -->\n")
         text = f"{before}{mark}{text}\n{rest[rest.index('<!-- end -->') :]}"
     if UPDATING:
@@ -159,6 +159,13 @@ def test_pooling_examples():
         assert_current(
             f"docs/images/{rounding}.svg", ops.Window([2], [2], (), [1], [1], rounding_type=rounding).draw(5)
         )
+
+
+def test_api_reference():
+    assert_current("docs/api.md", api_reference.index_text())
+    for key in api_reference.PAGES:
+        assert_current(f"docs/api/{key}.md", api_reference.page_text(key), whole=True)
+    assert {path.stem for path in (ROOT / "docs/api").iterdir()} == set(api_reference.PAGES)
 
 
 def test_current_surface():

@@ -37,7 +37,7 @@ def test_page(page, capsys):
             run_console(block, capsys)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("docs/api/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#\s]*)(?:#([^)]+))?\)", re.sub(r"(?s)```.*?```", "", page.read_text())):
         path = page.parent / target if target else page
