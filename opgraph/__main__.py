@@ -2,6 +2,6 @@
 
 import sys
 
-from opgraph.cli.program import run_program
+from opgraph.cli import run_program
 
 sys.exit(run_program())

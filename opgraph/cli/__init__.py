@@ -25,5 +25,6 @@ Modules:
 """
 
 from opgraph.cli.app import main
+from opgraph.cli.program import run_program as run_program  # The installed `opgraph` script imports it from here.
 
 __all__ = ["main"]
