@@ -46,6 +46,7 @@ CASES = {
         'u = Cast<to = 2>(whole) k = Constant<value = uint8[4] {1, 9, 8, 7}>() y = BitShift<direction = "LEFT">(u, k)'
     ),
     "Pad that crops what it adds": f"p = {constant_ints(0, -4, 0, 2)} y = Pad(x, p)",
+    "Pad with a computed fill": f"p = {constant_ints(1, -1, 0, 2)} v = Cast<to = 1>(n) y = Pad(x, p, v)",
     "more flags than slices": "c = Constant<value = bool[6] {0, 1, 1, 0, 0, 1}>() y = Compress<axis = 0>(x, c)",
     "Einsum with spaces": 'y = Einsum<equation = "ab, cb -> ac">(x, x)',
     "Trilu": "y = Trilu<upper = 0>(x, n)",

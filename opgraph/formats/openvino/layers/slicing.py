@@ -13,9 +13,11 @@ import numpy as np
 from opgraph import ops
 from opgraph.conversion.lowerings.common import INT64_MAX, INT64_MIN
 from opgraph.conversion.lowerings.slicing import pad_by_gathering
+from opgraph.conversion.target import Illegality
 from opgraph.formats.openvino.layers.export_support import (
     LayerSpec,
     openvino_has_no,
+    register_check,
     register_exporter,
 )
 from opgraph.formats.openvino.layers.import_support import (
@@ -25,7 +27,7 @@ from opgraph.formats.openvino.layers.import_support import (
     register_importer,
     require_supported,
 )
-from opgraph.graph import Op, Value, constant
+from opgraph.graph import Node, Op, Value, constant
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import (
     as_scalar,
@@ -256,6 +258,16 @@ def _join_pads(before: Value, after: Value) -> Value:
     if before.constant is None or after.constant is None:
         return apply_op(ops.Concat(axis=0), before, after)
     return int64_constant([*before.constant, *after.constant])
+
+
+@register_check(ops.Pad)
+def _check_pad(node: Node) -> Illegality | None:
+    """Refuse a fill that is not a constant. OpenVINO reads it too early, and pads with 0 or with arbitrary numbers."""
+    op, fill = node.op, node.input(2)
+    assert isinstance(op, ops.Pad)
+    if op.mode == "constant" and fill is not None and fill.tensor is None and fill.tensor_type.size != 0:
+        return Illegality("OpenVINO pads with the wrong value unless that value is a constant")
+    return None
 
 
 @register_exporter(ops.Pad)
