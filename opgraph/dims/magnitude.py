@@ -105,6 +105,16 @@ class SizeLimits:
         self.purpose_matters = True
         return not self.for_rewrite
 
+    def may_limit_frames(self, size: Dim, limit: int) -> bool:
+        """Return whether a multiple of a number of frames, such as `75*T`, may be assumed to be at most `limit`.
+
+        Only a report may assume that, and only if it leaves room for an ordinary number of frames.
+        """
+        if magnitude(size, AssumedSizes(_USUAL_DATA_SIZE, _USUAL_DATA_SIZE, self.groups)) > limit:
+            return False
+        self.purpose_matters = True
+        return not self.for_rewrite
+
     def _answer(self, question: Callable[[AssumedSizes], _T], size: int) -> _T:
         """Answer a question for this inference's purpose, and note whether the other purpose's answer differs."""
         for_report = question(AssumedSizes(size, size, self.groups))

@@ -22,6 +22,7 @@ from opgraph.dims.magnitude import INT64_SIZES, NARROW_SIZE, USUAL_SIZE, SizeLim
 from opgraph.dims.polynomial import floor_coefficients
 
 _MAX_DENOMINATOR = 1024  # A constant counts as a simple fraction only up to this denominator.
+_LEAST_HOP = 16  # A size that is scaled up by this much is taken to count frames.
 _FLOAT32_BITS = 24  # These are the widths of the significands.
 _FLOAT64_BITS = 53
 
@@ -129,6 +130,14 @@ class FloatFormat(NamedTuple):
         significand = from_terms(floor_coefficients(ratio.numerator.terms, power_of_two))
         is_whole_number = power_of_two % ratio.denominator.value == 0
         return self._try_assume_at_most(significand, self._exact_up_to, USUAL_SIZE if is_whole_number else NARROW_SIZE)
+
+    def holds_upsampled(self, size: Dim, factor: int) -> bool:
+        """Return whether `size * factor` is exact, if a factor such as 300 shows that the size counts frames."""
+        significand = size * (factor // (factor & -factor))
+        if factor < _LEAST_HOP or not self.limits.may_limit_frames(significand, self._exact_up_to):
+            return False
+        self.assume(significand, self._exact_up_to)
+        return True
 
     def plus(self, a: Ratio, b: Ratio) -> Ratio | None:
         """Return `a + b`, or None if rounding might change its floor or its ceiling."""

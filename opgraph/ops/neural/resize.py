@@ -286,6 +286,8 @@ def _scale_dim(ctx: Context, size: Dim, scale: object, is_batch: bool) -> Dim:
             ctx.assume_range(size, -INF, FLOAT32_EXACT_LIMIT, reason)
         return size
     if scaled is None or not float32.holds(scaled):  # Rounding to float32 must not change the floor.
+        if isinstance(scale, float) and scale.is_integer() and float32.holds_upsampled(size, int(scale)):
+            return size * int(scale)
         reason = "float32 rounds size times scale to no simple formula, unless the size has tighter bounds"
         if not isinstance(scale, float):
             return ctx.unknown(reason)
