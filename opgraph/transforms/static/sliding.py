@@ -22,8 +22,9 @@ import numpy as np
 from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import ZERO
+from opgraph.errors import AdaptationError
 from opgraph.graph import Value, constant
-from opgraph.graph.window import Window
+from opgraph.graph.window import PadType, Window
 from opgraph.ops.building.constants import int64_constant
 from opgraph.transforms.static.builder import Builder, along_axis, number_as_array, select
 from opgraph.transforms.static.padded import Extent, Padded, unpadded_axis
@@ -83,6 +84,13 @@ class SlidingWindows:
         before, after = (map(builder.sizes.simplify, pads) for pads in window.pads(x.dims[2:]))
         shape = window.kernel, window.strides, window.dilations
         self.axes = list(map(SlidingAxis, range(2, x.rank), x.dims[2:], output_sizes, before, after, *shape))
+
+    def check_same_padding(self, auto_pad: PadType) -> None:
+        """Refuse an op whose inputs after the last window ONNX Runtime takes for a negative pad at the start."""
+        harmless = 1 if auto_pad is PadType.SAME_UPPER else 2
+        sparse = [axis for axis in self.axes if axis.stride - axis.extent > harmless]
+        if not all(self._builder.sizes.is_at_least(axis.end + harmless, axis.size) for axis in sparse):
+            raise AdaptationError("runtimes disagree on SAME padding where the stride exceeds the kernel by so much")
 
     def reaches_padding(self, axis: SlidingAxis) -> bool:
         """Return whether a real window may cover some of the padding along an axis."""

@@ -84,3 +84,11 @@ def test_inference_does_not_follow_clamped_indices_that_depend_on_data():
     graph = og.Graph(size.node.inputs, [few, many])
     assert None not in graph.outputs[0].tensor_type.elements
     assert not any(isinstance(x, og.Dim) and x.is_clamped for x in graph.outputs[1].tensor_type.elements or ())
+
+
+def test_same_padding_of_a_convolution_that_skips_inputs_is_refused():
+    text = """(float[1, 1, T] x, float[1, 1, 2] w) => (float[1, 1, ?] y) {
+        y = Conv <auto_pad = "SAME_UPPER", strides = [7]> (x, w) }"""
+    with pytest.raises(AdaptationError, match="runtimes disagree on SAME padding"):
+        check_static(text, {"T": (1, 14)})
+    check_static(text.replace("[7]", "[3]"), {"T": (1, 6)})

@@ -33,6 +33,8 @@ def _convolution(builder: Builder, node: Node, x: Padded, *parameters: Padded | 
     if not has_computed_zero and not (window.is_same and max(window.strides) > 1):
         return None
     windows = SlidingWindows(builder, window, x, output_dims(builder, node)[2:])
+    if window.is_same:
+        windows.check_same_padding(window.auto_pad)
     stored = windows.input(0 if zero_point is None else as_scalar(zero_point.value))
     return windows.output(op.evolve(**windows.attributes())(stored, *_parameter_values(x, parameters)))
 

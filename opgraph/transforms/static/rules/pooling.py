@@ -13,7 +13,6 @@ from opgraph.dims.expr import ZERO, product
 from opgraph.errors import AdaptationError
 from opgraph.graph import Node, Value
 from opgraph.graph.value import as_values
-from opgraph.graph.window import PadType
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
 from opgraph.ops.common.arrays import finite_range
@@ -34,10 +33,7 @@ def _windows(builder: Builder, node: Node, x: Padded) -> SlidingWindows:
     assert isinstance(op, Pool)
     windows = SlidingWindows(builder, op.window, x, output_dims(builder, node)[2:])
     if op.window.is_same and not isinstance(op, NGraphPool):
-        # ONNX Runtime takes the inputs after the last window for a negative pad, and may put some of it at the start.
-        harmless = 1 if op.auto_pad is PadType.SAME_UPPER else 2
-        if not all(builder.sizes.is_at_least(axis.end + harmless, axis.size) for axis in windows.axes):
-            raise AdaptationError("runtimes disagree on SAME padding where the stride exceeds the kernel by so much")
+        windows.check_same_padding(op.auto_pad)
     return windows
 
 
