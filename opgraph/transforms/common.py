@@ -12,6 +12,7 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.assumed import set_assumed
 from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.editing.rewriting import substitute
+from opgraph.graph.inference.cache import working_types
 from opgraph.graph.traversal import detached_nodes
 from opgraph.passes import simplify
 from opgraph.passes.inliner import with_functions_inlined
@@ -27,6 +28,14 @@ _OPSET_WITH_ALL_OPS = 13  # From this opset on, every node that masks and indice
 def refusal(node: Node, reason: str) -> OpgraphError:
     """Return an `AdaptationError` that names the node at which a transform cannot go on, for the caller to raise."""
     return node.attach_location(AdaptationError(reason))
+
+
+def describe_dispute(node: Node) -> str | None:
+    """Return the reason to refuse a node on which ONNX's spec and ONNX Runtime disagree, or None for any other."""
+    result = None if node.graph is None else working_types(node.graph).result_for(node)
+    if result is None or not result.is_disputed:
+        return None
+    return f"ONNX and its runtimes disagree on what it computes: {result.stated_doubts[-1].reason}"
 
 
 def check_stateless(graph: Graph) -> None:

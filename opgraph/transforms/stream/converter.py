@@ -23,7 +23,7 @@ from opgraph.graph.inference.session import depends_only_on_inputs
 from opgraph.graph.leaves import Sizes
 from opgraph.graph.transformer import Transformer
 from opgraph.graph.value import as_values, propagate_annotations
-from opgraph.transforms.common import refusal
+from opgraph.transforms.common import describe_dispute, refusal
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.pointwise import is_random, run_pointwise
 from opgraph.transforms.stream.rules import REWRITES, RULES
@@ -77,6 +77,7 @@ class Converter(Transformer[Converted]):
         if is_free_of_time:
             copies = copy_node(node, values).outputs
             return [drawn_once(self._builder, value) for value in copies] if is_random(node) else copies
+        _check_sizes_are_agreed(node)
         try:
             check_not_seeded(node)
             return run_pointwise(self._builder, node, inputs)
@@ -119,3 +120,14 @@ class Converter(Transformer[Converted]):
             propagate_annotations(old, value)
             value.name = old.name
         return new
+
+
+def _check_sizes_are_agreed(node: Node) -> None:
+    """Refuse a node whose shape differs between the spec and ONNX Runtime. Its decomposition would take a side."""
+    dispute = describe_dispute(node)
+    if dispute is None:
+        return
+    for value in node.outputs:
+        dims = value.tensor_type.known_dims
+        if dims is None or not all(map(depends_only_on_inputs, dims)):
+            raise CannotStream(dispute)

@@ -11,6 +11,7 @@ from opgraph.graph.axes import Factor, FactorKind
 from opgraph.graph.axis_map import AxisMap, axis_map
 from opgraph.graph.traits import is_data_input
 from opgraph.transforms.batch.batch_dim import reshape_to
+from opgraph.transforms.common import describe_dispute
 from opgraph.transforms.static.harmless import may_hold_minus_one
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.reshaping import reshape
@@ -60,7 +61,11 @@ def run_pointwise(builder: Builder, node: Node, inputs: Sequence[Converted | Non
     streams = {index: x for index, x in enumerate(operands) if isinstance(x, Streamed)}
     if node.subgraphs:
         raise CannotStream("a loop, or an If whose branch is not known in advance, cannot work on a stream")
-    factor = _factor_of_time(describe_axes(builder, node), streams)
+    axes = describe_axes(builder, node)
+    if axes is None:
+        reason = "the op does not describe its axes, so it may need the whole input"
+        raise CannotStream(describe_dispute(node) or reason)
+    factor = _factor_of_time(axes, streams)
     for place in factor.inputs:
         if place.tensor not in streams and real_dims(builder, node.inputs[place.tensor])[place.axis] != 1:
             raise CannotStream(f"its input {place.tensor} has a value for each position of a recording of one length")
@@ -88,10 +93,8 @@ def is_random(node: Node) -> bool:
     return not node.op.is_deterministic_for([None if value is None else value.local_type for value in node.operands])
 
 
-def _factor_of_time(axes: AxisMap | None, streams: dict[int, Streamed]) -> Factor:
+def _factor_of_time(axes: AxisMap, streams: dict[int, Streamed]) -> Factor:
     """Return the one pointwise factor in which all streamed inputs have time, or raise `CannotStream`."""
-    if axes is None:
-        raise CannotStream("the op does not describe its axes, so it may need the whole input")
     factors = {factor for index, x in streams.items() for factor in axes.factors_of_input(index, x.axis)}
     for kind, reason in _NEEDS_WHOLE_INPUT.items():
         if any(factor.kind is kind for factor in factors):

@@ -112,3 +112,20 @@ def test_frames_can_be_gathered():
 def test_what_depends_on_the_whole_length_is_refused(body, reason):
     with pytest.raises(og.OpgraphError, match=reason):
         og.make_streaming(og.load(parse(_model(body), 18)), "T", 2)
+
+
+def test_frames_can_be_upsampled_by_a_hop_that_float32_rounds_in_long_recordings():
+    text = """(float[1, 1, T] x) => (float[1, 1, ?] y) <float[3] scales = {1, 1, 300}> {
+        y = Resize <mode = "linear"> (x, , scales) }"""
+    stream = check_stream(text, [2], range(1, 5))
+    last_exact = 2**24 // 75
+    assert int(np.float32(last_exact + 1) * np.float32(300)) != (last_exact + 1) * 300
+    assert stream.valid_sizes.accepts({"T": last_exact})
+    assert stream.valid_sizes.accepts({"T": last_exact + 1}) is None
+
+
+def test_a_disputed_op_is_refused_with_the_dispute():
+    text = """(float[1, 1, T] x) => (float[1, 1, ?] y) {
+        y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [3], dilations = [2]> (x) }"""
+    with pytest.raises(og.OpgraphError, match="ONNX Runtime leaves dilations out of SAME padding"):
+        og.make_streaming(og.load(parse(text)), "T", 2)
