@@ -133,6 +133,8 @@ def test_help_shows_attributes_and_inputs():
     assert str(inspect.signature(Mine)) == "(*, gain: float = 2.0)"
     assert str(inspect.signature(Mine())) == "(x, shift=None, *, name='', outputs=None)"
     text = pydoc.render_doc(ops.Resize, renderer=pydoc.plaintext)
+    text = text.replace(" |  ", " ")  # This is the margin. Newer Pythons give each parameter a line of its own.
+    text = " ".join(text.split())
     assert "mode: str = 'nearest'" in text and "x, roi=None, scales=None, sizes=None" in text
 
 
