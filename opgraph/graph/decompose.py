@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from opgraph.dims import Dim, equal, interval, prove, symbol
 from opgraph.dims.atoms import Origin
 from opgraph.dims.equality import call_rule
-from opgraph.errors import ArityError, EvaluationError, OpgraphError, UsageError
+from opgraph.errors import EvaluationError, OpgraphError, UsageError
 from opgraph.graph.execution.interpreter import run_graph
 from opgraph.graph.graph import Graph
 from opgraph.graph.inference.context import Context
 from opgraph.graph.inference.elements import OperandTypes
 from opgraph.graph.inference.session import check_nesting
 from opgraph.graph.node import parameter
-from opgraph.graph.op import Op
+from opgraph.graph.op import Op, wrong_count_error
 from opgraph.graph.value import Value, as_operand
 from opgraph.types import ElementType, ValueType
 from opgraph.types.shape import UnknownRankError
@@ -109,7 +109,7 @@ def infer_decomposed(op: Op, ctx: Context, inputs: OperandTypes) -> Sequence[Val
         ctx.doubt("it cannot be decomposed for such inputs")
         return [UNKNOWN_TYPE] * ctx.output_count
     if len(body.outputs) < ctx.output_count:
-        raise ArityError(f"expected {len(body.outputs)} outputs, found {ctx.output_count}")
+        raise wrong_count_error("output", ctx.output_count, len(body.outputs), len(body.outputs))
     try:
         types, requirements = ctx.infer_graph(body, [x for x in inputs if x is not None])
     except OpgraphError as error:

@@ -34,6 +34,9 @@ class Target:
     def has(self, op: Op, dtype: ElementType | None = None) -> bool:
         """Return whether the op, with its attributes, can be written as a single node.
 
+        A custom op can, unless the model imports its domain at a version older than the op's. A domain that the model
+        does not import yet is added when it is saved. Whether a runtime implements the op is another question.
+
         Args:
             op: The op to look for.
             dtype: If given, the op must also take a first input of this element type.
@@ -44,8 +47,9 @@ class Target:
             return False
         if op.domain:  # A custom op states its own domain and version. A built-in op has no `domain`.
             # ONNX has two names for the default domain. A custom op uses "ai.onnx", and `opsets` uses "".
-            domain = "" if op.domain == STANDARD_DOMAIN else op.domain
-            return self.opsets.get(domain, 0) >= op.version
+            if op.domain == STANDARD_DOMAIN:
+                return self.opsets.get("", 0) >= op.version
+            return self.opsets.get(op.domain, op.version) >= op.version
         if (op, dtype) not in self._cache:
             # Only the ONNX exporter, a higher layer, knows how a built-in op is written at each opset.
             from opgraph.formats.onnx.writing.target import has_op

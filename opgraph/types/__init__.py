@@ -10,7 +10,15 @@ holds what is known of the elements, which is how shape arithmetic is followed t
 from opgraph.types.element_type import ElementType
 from opgraph.types.shape import PartialShape
 from opgraph.types.tensor import Array, Tensor
-from opgraph.types.value_types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
+from opgraph.types.value_types import (
+    MapSequenceType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueRange,
+    ValueType,
+)
 
 __all__ = [
     "Array",
@@ -22,5 +30,6 @@ __all__ = [
     "SequenceType",
     "Tensor",
     "TensorType",
+    "ValueRange",
     "ValueType",
 ]

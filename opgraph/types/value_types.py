@@ -48,7 +48,14 @@ Elements: TypeAlias = tuple[Any, ...]
 
 
 class ValueRange(NamedTuple):
-    """The least and the greatest element of a tensor, as formulas. It says nothing if the tensor is empty."""
+    """The least and the greatest element of a tensor, as formulas. It says nothing if the tensor is empty.
+
+    In `Op.element_bounds` the two ends are only bounds, which no element needs to reach.
+
+    Attributes:
+        low: The lower end, which is included.
+        high: The upper end, which is included.
+    """
 
     low: Dim
     high: Dim

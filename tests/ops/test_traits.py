@@ -122,6 +122,37 @@ def test_a_target_knows_since_when_onnx_has_an_op(op, dtype, since):
     assert [Target({"": opset}).has(op, dtype) for opset in (since - 1, since)] == [False, True]
 
 
+class Halve(og.Op):
+    domain = "test.traits"
+    version = 2
+
+    def infer(self, ctx, x):
+        return x.like()
+
+
+def test_a_target_has_a_custom_op_whose_domain_saving_would_import():
+    x = og.parameter("x", "float32", [1, 4])
+    graph = og.Graph([x], [-x])
+    assert graph.target.has(Halve())
+    graph.replace(graph.outputs[0], Halve()(x))
+    assert ("test.traits", 2) in [(entry.domain, entry.version) for entry in og.to_onnx(graph).opset_import]
+    assert [Target({"": 17, "test.traits": version}).has(Halve()) for version in (1, 2, 3)] == [False, True, True]
+
+
+def test_batching_names_the_trait_that_a_custom_op_lacks():
+    x = og.parameter("x", "float32", [1, 4])
+    with pytest.raises(errors.AdaptationError, match="define its axis_links"):
+        og.make_batched(og.Graph([x], [Halve()(x)]))
+
+
+@pytest.mark.parametrize("op", [ops.MaxPool(kernel=[1]), ops.AdaptiveMaxPool(output_size=[2])], ids=repr)
+def test_asking_a_max_pooling_for_two_outputs_names_the_attribute(op):
+    x = og.parameter("x", "float32", [1, 1, 4])
+    with pytest.raises(errors.ArityError, match=r"expected 1 output, found 2; .* with_indices=True"):
+        op(x, outputs=2)
+    assert len(op.evolve(with_indices=True)(x, outputs=2)) == 2
+
+
 class Squared(ops.Conv):
     """A subclass with another kernel, to which the rewrites of Conv must not apply."""
 

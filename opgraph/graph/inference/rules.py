@@ -22,11 +22,11 @@ from opgraph.dims.atoms import INF, Origin, Symbol
 from opgraph.dims.equality import call_rule
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import simplify_dim
-from opgraph.errors import ArityError, InputTypeError, ShapeError, UsageError
+from opgraph.errors import InputTypeError, ShapeError, UsageError
 from opgraph.graph.inference.context import Context
 from opgraph.graph.inference.elements import OperandTypes, add_elements, add_value_symbols
 from opgraph.graph.inference.session import NodeResult, Session
-from opgraph.graph.op import Op, infers_by_decomposition
+from opgraph.graph.op import Op, infers_by_decomposition, wrong_count_error
 from opgraph.graph.traits import is_data_input
 from opgraph.types import TensorType, ValueType
 from opgraph.types.element_type import INTEGERS
@@ -190,7 +190,7 @@ def call_shape_rule(op: Op, inputs: OperandTypes, ctx: Context) -> list[ValueTyp
     if not op.is_builtin and not infers_by_decomposition(type(op)):
         types = [_check_custom_type(y, ctx) for y in types]
     if len(types) < ctx.output_count:
-        raise ArityError(f"expected {len(types)} outputs, found {ctx.output_count}")
+        raise wrong_count_error("output", ctx.output_count, len(types), len(types))
     return types
 
 

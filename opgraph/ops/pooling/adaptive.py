@@ -30,6 +30,7 @@ from opgraph.ops.numerical.reductions import ReduceMax, ReduceMean, ReduceSum
 from opgraph.ops.pooling import kernels
 from opgraph.ops.pooling.axes import Axes, Bins
 from opgraph.ops.pooling.output_size import is_vector, known_dims_of, parse_output_size, size_vector
+from opgraph.ops.pooling.sliding import check_indices_output
 from opgraph.types import Array, ElementType, Tensor, TensorType
 from opgraph.types.element_type import BOOLS, NUMBERS
 from opgraph.types.value_types import ValueRange
@@ -293,6 +294,7 @@ class AdaptiveMaxPool(AdaptivePool):
         return 2 if self.with_indices else 1
 
     def infer(self, ctx: Context, x: TensorType, output_size: TensorType | None = None) -> list[TensorType]:
+        check_indices_output(ctx, self.with_indices)
         values = super().infer(ctx, x, output_size)
         return [values, values.like(dtype=self.index_element_type)] if self.with_indices else [values]
 

@@ -19,7 +19,7 @@ from opgraph.dims import Dim, at_least, equal
 from opgraph.dims.conditions import all_of
 from opgraph.dims.expr import ZERO, product
 from opgraph.dims.facts import Facts
-from opgraph.errors import InvalidAttributeError, ShapeError
+from opgraph.errors import ArityError, InvalidAttributeError, ShapeError
 from opgraph.graph import Context, Link
 from opgraph.graph.axes import identity_links, window_links
 from opgraph.graph.window import RoundingType, Window, WindowAxis
@@ -46,6 +46,13 @@ _Size = TypeVar("_Size", Dim, int)
 def _resolve_axes(window: Window, sizes: tuple[int, ...]) -> tuple[WindowAxis, ...]:
     """Return `window.axes(sizes)`, which takes about as long as pooling a small input."""
     return tuple(window.axes(sizes))
+
+
+def check_indices_output(ctx: Context, with_indices: bool) -> None:
+    """Raise if a max pooling's node has a second output although its op gives no indices."""
+    if ctx.output_count > 1 and not with_indices:
+        advice = "to get the indices too, set the attribute with_indices=True"
+        raise ArityError(f"expected 1 output, found {ctx.output_count}; {advice}")
 
 
 class Pool(Windowed):
@@ -149,6 +156,7 @@ class MaxPool(Pool):
         return 2 if self.with_indices else 1
 
     def infer(self, ctx: Context, x: TensorType) -> list[TensorType]:
+        check_indices_output(ctx, self.with_indices)
         values = super().infer(ctx, x)
         return [values, values.like(dtype=self.index_element_type)] if self.with_indices else [values]
 

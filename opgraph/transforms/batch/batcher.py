@@ -34,7 +34,7 @@ from opgraph.dims.expr import ONE, from_atom, replace_symbols
 from opgraph.dims.facts import Facts
 from opgraph.dims.simplify import with_safe_divisors
 from opgraph.errors import AdaptationError, OpgraphError
-from opgraph.graph import Graph, Node, Value, parameter
+from opgraph.graph import Graph, Node, Op, Value, parameter
 from opgraph.graph.adoption import copy_node
 from opgraph.graph.inference.places import depends_on_data
 from opgraph.graph.inference.session import depends_only_on_inputs
@@ -389,8 +389,10 @@ class Batcher(Transformer[MaybeBatched]):
         if not outputs:
             if self._introduces_size(node) and _has_data_dependent_size(node):
                 reason = "the size of its output depends on the data, so it may differ from sample to sample"
+            elif not node.op.is_builtin and type(node.op).axis_links is Op.axis_links and not node.op.is_elementwise:
+                reason = "the op does not describe its axes, so it may mix the samples; define its axis_links"
             else:
-                reason = "no axis of it is known to keep samples apart, given which of its inputs they differ in"
+                reason = "it is not known to keep the samples apart on the axes that hold the batch"
             raise refusal(node, reason)
         try:
             return self.run_decomposition(outputs)
