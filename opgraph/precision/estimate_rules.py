@@ -47,10 +47,10 @@ def _source(inputs: Sequence[Estimate]) -> Source:
 
 def _scalar(value: Value | None) -> float | None:
     """Return the number in a tensor of one element, if it is known."""
-    tensor_type = None if value is None else tensor_type_of(value)
-    if tensor_type is None or not tensor_type.is_constant or tensor_type.size != 1:
+    if value is None or not tensor_type_of(value).is_constant:
         return None
-    return float(tensor_type.to_array().item())
+    array = tensor_type_of(value).to_array()
+    return float(array.item()) if array.size == 1 else None
 
 
 def _raised(number: float, exponent: float) -> float:
@@ -153,7 +153,11 @@ def _normalized(node: Node, inputs: Sequence[Estimate]) -> Estimate:
 
 @RULES.register(ops.Softmax)
 def _softmax(node: Node, inputs: Sequence[Estimate]) -> Estimate:
-    return Estimate(Source.LAYERS, 1 / count_terms(node), Origin.WEIGHTS, is_pairwise(node.outputs[0]))
+    # Equal weights underflow from about 100,000 positions on. A pooling may get that many. Attention is taken not to,
+    # as it would need a score for each pair of positions, or a cache of keys and values for each head.
+    output = node.outputs[0]
+    is_attention = is_pairwise(output) or len(lengths_of(output)) >= 4
+    return Estimate(Source.LAYERS, 1 / count_terms(node), Origin.WEIGHTS, is_tentative=is_attention)
 
 
 @RULES.register(ops.LogSoftmax)
@@ -166,8 +170,9 @@ def _log_softmax(node: Node, inputs: Sequence[Estimate]) -> Estimate:
 
 @RULES.register(ops.Mul)
 def _multiply(node: Node, inputs: Sequence[Estimate]) -> Estimate:
-    a, b = inputs[:2]
-    origin, is_tentative = (lead := strongest([a, b])).origin, lead.is_tentative
+    a, b = inputs
+    lead = strongest([a, b])
+    origin, is_tentative = lead.origin, lead.is_tentative
     has_data = any(x.source >= Source.INPUTS and x.origin is not origin and not x.is_exact for x in (a, b))
     if has_data and origin is Origin.POSITION:
         origin = Origin.SUM  # Data has few digits to begin with, so only the range matters from here on.
@@ -184,7 +189,7 @@ def _multiply(node: Node, inputs: Sequence[Estimate]) -> Estimate:
 def _power(x: Estimate, exponent: float, value: Value) -> Estimate:
     """Return the estimate for a power of a value whose estimate is `x`."""
     magnitude = _raised(x.magnitude, exponent)
-    if exponent < 0 and x.origin in (Origin.NONE, Origin.CONSTANT) and tensor_type_of(value).size != 1:
+    if exponent < 0 and x.origin in (Origin.NONE, Origin.CONSTANT) and math.prod(lengths_of(value)) != 1:
         magnitude = 1.0  # The least element would decide, and it is not known.
     guard = None if x.guard is None else _raised(x.guard, exponent)
     return x._replace(magnitude=magnitude, is_exact=False, guard=guard)

@@ -140,7 +140,9 @@ def strongest(estimates: Iterable[Estimate]) -> Estimate:
 
 def estimate_constant(array: Array) -> Estimate:
     """Return the estimate for known numbers. Infinities are ignored, as float16 has them too."""
-    if array.size == 0 or array.dtype.kind not in "biuf":
+    if array.size == 0:
+        return Estimate(Source.CONSTANTS, 0, is_exact=True)
+    if array.dtype.kind not in "biuf":
         return Estimate(Source.CONSTANTS)
     magnitude = max(float(array.max()), -float(array.min()))
     if not math.isfinite(magnitude):
@@ -186,13 +188,14 @@ def lengths_of(value: Value) -> list[float]:
 def is_pairwise(value: Value) -> bool:
     """Return whether a tensor relates each position of a sequence to each of another, as attention's scores do.
 
-    It then has two long axes besides the batch. Memory keeps those far shorter than a single axis may be.
+    It then has two axes, besides the batch, that are long or symbolic. Memory keeps those far shorter than a single
+    axis may be.
     """
     dims = tensor_type_of(value).known_dims
     if dims is None:
         return False
-    long_axes = [axis for axis, dim in enumerate(dims) if largest(dim) > MAX_TERMS]
-    if len(long_axes) == 2 and long_axes[0] == 0:
-        first, second = dims[0], dims[long_axes[1]]
+    axes = [axis for axis, dim in enumerate(dims) if dim.value is None or dim.value > MAX_TERMS]
+    if len(axes) == 2 and axes[0] == 0:  # The first axis is the batch, unless it is tied to the other.
+        first, second = dims[0], dims[axes[1]]
         return bool(first.symbols & second.symbols) or (first.value is not None and first == second)
-    return len(long_axes) >= 2
+    return len(axes) >= 2

@@ -85,7 +85,9 @@ class Estimation(Transformer[Estimate]):
         if is_product(op):
             return [product(node, inputs)] * count
         if op.is_a(ops.ConstantOfShape):
-            return [estimate_constant(np.zeros(1, np.float32) if op.value is None else op.value.numpy())]
+            fill = node.attributes["value"]
+            estimate = estimate_constant(np.zeros(1) if fill is None else fill.numpy())
+            return [estimate._replace(source=min(source, Source.SIZES))]
         if op.is_a(ops.Range):
             magnitude = max(lengths_of(node.outputs[0])[0], *(x.magnitude for x in inputs))
             return [Estimate(source, magnitude, Origin.POSITION, is_exact=all(x.is_exact for x in inputs))]

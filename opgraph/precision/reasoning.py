@@ -25,7 +25,7 @@ from opgraph.types import ElementType
 
 _COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual)
 _SINGULAR = (ops.Sqrt, ops.Log, ops.Log1p, ops.ReduceLogSum, ops.Div, ops.Reciprocal, ops.Pow, ops.Atanh, *_COMPARISONS)
-_LEAST_EPSILON_ATTRIBUTE = 1e-6  # Float16 rounds this by 1%, and anything below 3e-8 to zero.
+_LEAST_EPSILON_ATTRIBUTE = 5e-7  # Float16 rounds this by 5%, and anything below 3e-8 to zero.
 
 
 def keep_by_reasoning(graph: Graph, choices: Choices) -> None:
@@ -39,19 +39,19 @@ def keep_by_reasoning(graph: Graph, choices: Choices) -> None:
             reasoner.keep_if_extreme(node)
             for part in estimation.parts.get(node, [node]):
                 reasoner.keep_what_reaches(node, part)
-            if _loses_epsilon(node):
-                choices.keep([node], Cause.EXTREME_CONSTANT, f"has an epsilon of {node.attributes['epsilon']:.2g}")
+            if epsilon := _epsilon_at_risk(node):
+                choices.keep([node], Cause.EXTREME_CONSTANT, f"has an epsilon of {epsilon:.2g}")
     choices.keep(computing_nodes(estimation.accumulators), Cause.GROWING_SUM, "adds to a sum in each trip of a loop")
     reasoner.keep_tentative(None, graph.outputs)
     reasoner.keep_guards(None, graph.outputs)
 
 
-def _loses_epsilon(node: Node) -> bool:
-    """Return whether a node has a tiny epsilon, and nothing obliges a runtime to add that in float32."""
-    epsilon = getattr(node.op, "epsilon", None)
-    if not isinstance(epsilon, float) or not 0 < epsilon < _LEAST_EPSILON_ATTRIBUTE or not node.op.is_registered:
-        return False
-    return getattr(node.op, "stash_type", None) is not ElementType.FLOAT32
+def _epsilon_at_risk(node: Node) -> float | None:
+    """Return a node's epsilon if that is tiny, and if ONNX does not oblige a runtime to add it in float32."""
+    epsilon = node.attributes.get("epsilon")
+    if not isinstance(epsilon, float) or node.attributes.get("stash_type") is ElementType.FLOAT32:
+        return None
+    return epsilon if 0 < epsilon < _LEAST_EPSILON_ATTRIBUTE else None
 
 
 def _explain(x: Estimate) -> tuple[Cause, str]:
