@@ -7,7 +7,9 @@ kinds meet. So a tensor stays in float32 all the way only if its producer and it
 - `forms` finds the nodes that have no float16 form, and `islands` those that are not worth their casts.
 - `assignment` works out the type of each tensor from the choices. `retyping` then builds the converted model, with the
   constants that `weights` rounds.
-- `reasoning` finds the nodes that must stay at some accepted size, without running the model.
+- `reasoning` finds the nodes that must stay at some accepted size, without running the model. It rests on the
+  magnitudes that `estimation` gives each tensor (see `estimates` and `estimate_rules`), on `rounding`, and on
+  `dataflow`, which follows values across the borders of subgraphs.
 - `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
   blame if the outputs are still too far off.
 - `driver` runs these stages, `requests` checks its arguments, and `report` and `shares` describe the result.

@@ -175,7 +175,7 @@ def _multiply(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     origin, is_tentative = lead.origin, lead.is_tentative
     has_data = any(x.source >= Source.INPUTS and x.origin is not origin and not x.is_exact for x in (a, b))
     if has_data and origin is Origin.POSITION:
-        origin = Origin.SUM  # Data has few digits to begin with, so only the range matters from here on.
+        origin = Origin.SCALED  # Data has few digits to begin with, so only the range matters from here on.
     elif has_data and origin is Origin.INTEGER_INPUT:
         others = [x for x in (a, b) if x.origin is not origin]  # The input is a mask, in all likelihood.
         origin, is_tentative = others[0].origin, others[0].is_tentative

@@ -57,11 +57,13 @@ class Origin(enum.IntEnum):
     NONE = 0
     WEIGHTS = 1
     """The elements add up to 1, as after a Softmax."""
-    SUM = 2
-    CONSTANT = 3
-    POSITION = 4
+    SCALED = 2
+    """Data has been multiplied or divided by a size or a position."""
+    SUM = 3
+    CONSTANT = 4
+    POSITION = 5
     """Sizes, positions or counts, of which every digit matters."""
-    INTEGER_INPUT = 5
+    INTEGER_INPUT = 6
     """An input that may hold a mask or positions. Its magnitude is not known, and counts as 1."""
 
 

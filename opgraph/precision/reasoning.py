@@ -59,10 +59,9 @@ def _explain(x: Estimate) -> tuple[Cause, str]:
     if x.origin is Origin.CONSTANT:
         return Cause.EXTREME_CONSTANT, f"carries a constant of magnitude {x.magnitude:.2g}"
     if x.origin is Origin.INTEGER_INPUT:
-        return Cause.SIZES, "computes with integers of unknown range"
-    if x.origin is Origin.POSITION:
-        return Cause.SIZES, "computes with sizes, positions or counts"
-    return Cause.GROWING_SUM, "shrinks as a size grows" if x.is_small else "grows with a size"
+        return Cause.SIZES, "from an integer input, which may hold positions"
+    cause = Cause.SIZES if x.origin in (Origin.POSITION, Origin.SCALED) else Cause.GROWING_SUM
+    return cause, "shrinks as a size grows" if x.is_small else ""
 
 
 class _Reasoner:
@@ -105,7 +104,8 @@ class _Reasoner:
             self.keep_tentative(node, inputs)
         elif not (of(part.outputs[0]).is_large or is_product(op) or op.is_a(SATURATING)):
             # The model brings these back to an ordinary range, so it expects them to be large.
-            self.keep_tentative(node, [x for x in inputs[:2] if of(x).origin in (Origin.SUM, Origin.CONSTANT)])
+            origins = Origin.SUM, Origin.SCALED, Origin.CONSTANT
+            self.keep_tentative(node, [value for value in inputs[:2] if of(value).origin in origins])
 
         if op.is_a(_SINGULAR):
             self.keep_guards(node, inputs)

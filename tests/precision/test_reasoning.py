@@ -12,7 +12,8 @@ from tests.support import parse, run_ort
 
 CONSTANTS = """
     float[4, 4] w = {0.5, -0.3, 0.2, 0.7, 0.1, 0.9, -0.4, 0.3, -0.6, 0.2, 0.8, 0.1, 0.3, 0.4, -0.2, -0.5},
-    float[1, 4] speeds = {1, 0.1, 0.01, 0.001}, int64[1] first = {0}, int64[1] last = {1}, int64 i0 = {0}, int64 i1 = {1},
+    float[1, 4] speeds = {1, 0.1, 0.01, 0.001}, int64[1] first = {0}, int64[1] last = {1},
+    int64 i0 = {0}, int64 i1 = {1},
     float zero = {0}, float one = {1}, float tenth = {0.1}, float eps = {1e-12}, float least = {-3.4e38}
 """
 POSITIONS = "s = Shape(x)  t = Gather(s, i0)  r = Range(i0, t, i1)  ids = Unsqueeze(r, last)  p = Cast<to=1>(ids)"
@@ -149,7 +150,7 @@ def test_the_nodes_that_stay_are_few_and_suffice(name):
         "y = ReduceMean(h, first)",
         "y = ReduceSum(h, last)",
         "t = Transpose(h)  s = MatMul(h, t)  p = Softmax(s)  a = MatMul(p, h)  y = MatMul(a, w)",
-        "t = Transpose(h)  s = MatMul(h, t)  b = Greater(s, one)  m = Cast<to=1>(b)  a = MatMul(m, h)  y = MatMul(a, w)",
+        "t = Transpose(h)  s = MatMul(h, t)  b = Greater(s, one)  m = Cast<to=1>(b)  a = MatMul(m, h)  y = Gemm(a, w)",
         "y = Sin(h)",
         "i = ArgMax<axis=1>(h)  y = GatherElements<axis=1>(h, i)",
         "v, i = TopK(h, last)  y = Relu(v)",
@@ -182,8 +183,8 @@ def test_nothing_stays_without_a_reason(body):
             "m grid v",
         ),
         (
-            """k = Constant<value_floats=[1.0, 1.0, 1.0, 1.0]>()  m = Unsqueeze(h, first)  t = Transpose<perm=[0, 2, 1]>(m)
-            y = InstanceNormalization<epsilon=1e-12>(t, k, k)""",
+            """k = Constant<value_floats=[1.0, 1.0, 1.0, 1.0]>()  m = Unsqueeze(h, first)
+            t = Transpose<perm=[0, 2, 1]>(m)  y = InstanceNormalization<epsilon=1e-12>(t, k, k)""",
             "y",
         ),
         ("m = Unsqueeze(h, first)  t = Transpose<perm=[0, 2, 1]>(m)  y = GlobalLpPool(t)", "y"),
