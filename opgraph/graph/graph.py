@@ -73,6 +73,7 @@ class _Header(NamedTuple):
     saves_shapes: bool
     revision: int
     redeclared: bool
+    retyped: bool
     inherited_opset: int | None
     is_wrapper: bool
     assumed: tuple[Condition, ...]
@@ -186,6 +187,7 @@ class Graph(GraphMarker):
         self._revision = 0
         self._touched: list[Node] = []  # The edit in progress has added, changed, moved or removed these nodes.
         self._redeclared = False  # True if an edit may have outdated the types that the file declares.
+        self._retyped = False  # True if element types may differ from those in the file, while the shapes are the same.
         self._batch_size_changed = False  # True if `reshape` has changed the fixed first dim of an input.
 
         # What is derived from the nodes.
@@ -593,6 +595,7 @@ class Graph(GraphMarker):
             saves_shapes=self.saves_shapes,
             revision=self._revision,
             redeclared=interface.is_redeclared(self),
+            retyped=self._retyped,
             inherited_opset=self._inherited_opset,
             is_wrapper=self._is_wrapper,
             assumed=self._assumed,
@@ -607,6 +610,7 @@ class Graph(GraphMarker):
         self.saves_shapes = header.saves_shapes
         self._revision = header.revision
         self._redeclared = header.redeclared
+        self._retyped = header.retyped
         self._inherited_opset = header.inherited_opset
         self._is_wrapper = header.is_wrapper
         self._assumed = header.assumed
@@ -795,9 +799,18 @@ def replace_contents(graph: Graph, other: Graph) -> None:
     graph._set_header(header)
 
 
-def copy_header(original: Graph, graph: Graph) -> None:
-    """Give a newly built graph all that another has besides its nodes, so that it counts as an edited copy of that."""
-    graph._set_header(original._header()._replace(revision=original.revision + 1, redeclared=True))
+def mark_as_retyped_copy(graph: Graph, original: Graph) -> None:
+    """Make a graph count as an edited copy of another, from which it differs in element types but not in shapes.
+
+    It gets all that the other has besides its nodes. The shapes that their file declares are saved as they were.
+    """
+    revision = max(graph.revision, original.revision) + 1
+    graph._set_header(original._header()._replace(revision=revision, retyped=True))
+
+
+def is_retyped(graph: Graph) -> bool:
+    """Return whether a graph may have other element types than its file declares, as after `to_float16`."""
+    return graph._retyped
 
 
 def has_inherited_opset(graph: Graph) -> bool:

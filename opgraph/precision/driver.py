@@ -15,7 +15,7 @@ from opgraph.errors import AdaptationError, EvaluationError, FormatError, LimitE
 from opgraph.graph import Graph, verifier
 from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
-from opgraph.graph.graph import replace_contents
+from opgraph.graph.graph import mark_as_retyped_copy, replace_contents
 from opgraph.graph.names import name_of
 from opgraph.passes.inliner import with_functions_inlined
 from opgraph.precision import requests, shares
@@ -118,6 +118,7 @@ def to_float16(
             notes=(*accuracy.notes, *report.notes),
         )
     replace_contents(graph, result)
+    mark_as_retyped_copy(graph, result)
     graph.functions = {}
     return report
 

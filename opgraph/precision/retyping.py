@@ -2,7 +2,7 @@
 
 Each graph is copied node by node. A float32 tensor gets a *version* for each type that `assignment` wants it in, so it
 is cast at most once in a graph, however many nodes read it. The version that its node computes keeps the name, and the
-other gets a suffix. At an output of the model it is the other way round:
+other gets a suffix. At an output of a graph it is the other way round:
 
     y = Relu(x)    becomes    x_float16 = Cast(x);  y_float16 = Relu(x_float16);  y = Cast(y_float16)
 """
@@ -17,7 +17,7 @@ from opgraph import ops
 from opgraph.graph import Graph, Node, Op, Value
 from opgraph.graph.adoption import make_placeholder
 from opgraph.graph.garbage_collection import gc_paused
-from opgraph.graph.graph import copy_header, raw_graph
+from opgraph.graph.graph import mark_as_retyped_copy, raw_graph
 from opgraph.graph.leaves import constant_op
 from opgraph.graph.metadata import has_edited_metadata
 from opgraph.graph.names import Namer
@@ -99,7 +99,7 @@ class _GraphBuilder:
         outputs = [self._read(value, self._types.output_type(old, value)) for value in old.outputs]
         captures = {placeholder: outer for outer, placeholder in self._placeholders.items()}
         graph = raw_graph([copies[value] for value in old.inputs], outputs, old.name, self._nodes, captures)
-        copy_header(old, graph)
+        mark_as_retyped_copy(graph, old)
         return graph
 
     # Reading and recording values.
@@ -147,7 +147,7 @@ class _GraphBuilder:
         self._conversion.versions[old] = versions
 
         heir = computed
-        if self._parent is None and old.dtype is _FLOAT32 and old.is_output:
+        if old.dtype is _FLOAT32 and old.is_output:
             heir = versions[self._types.output_type(self._old, old)]
         for dtype, new in versions.items():
             if new in self._conversion.builders:  # It is the value of another tensor, and has that one's name.
@@ -236,7 +236,7 @@ class _GraphBuilder:
     def _conversion_to(self, node: Node, dtype: ElementType) -> Value:
         """Return the result of a Cast or a CastLike in some type. A Cast from float16 to float16 is left out."""
         (x,) = self._inputs_of(node)
-        source_type = node.inputs[0].dtype
+        source_type: ElementType | None = node.inputs[0].dtype
         if source_type is _FLOAT32:
             source_type = self._types.input_type(node, 0)
         if source_type is not _FLOAT16 or dtype is not _FLOAT16:

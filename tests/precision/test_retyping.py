@@ -245,3 +245,33 @@ def test_small_islands_of_cheap_nodes_stay(body, kept, added):
     choices = choices_for(graph, kept)
     keep_for_fewer_casts(graph, choices)
     assert [node.outputs[0].name for node, why in choices.kept.items() if why.cause is Cause.FEWER_CASTS] == list(added)
+
+
+@pytest.mark.parametrize("io", ["float32", "float16"])
+def test_declared_shapes_stay_as_they_are(io):
+    """A runtime that learned the size of `y` would refuse the Squeeze, although its branch is never taken."""
+    model = parse(
+        "(float[2] x, float[?, N] w, bool c) => (float[?] y, float[?] z, float[rows, N] v) <int64[1] zero = {0}> {"
+        " y = Neg(x) v = Neg(w) z = If(c) <then_branch = t () => (float[?] p) { p = Abs(y) },"
+        " else_branch = e () => (float[?] q) { s = Squeeze(y, zero) q = Unsqueeze(s, zero) }> }"
+    )
+    graph = og.load(model)
+    og.to_float16(graph, io=io, measure=False)
+    result = og.to_onnx(graph).graph
+    assert [info.type.tensor_type.shape for info in result.output] == [
+        info.type.tensor_type.shape for info in model.graph.output
+    ]
+    assert {info.type.tensor_type.elem_type for info in result.output} == {
+        onnx.helper.np_dtype_to_tensor_dtype(np.dtype(io))
+    }
+
+
+def test_loop_that_carries_an_optional_stays_valid_at_fixed_sizes():
+    model = parse(
+        "(float[N] x, int64 n, bool c, optional(seq(float)) start) => (seq(float[]) s, float[N] y) { y = Neg(x)"
+        " s = Loop(n, c, start) <body = b (int64 i, bool go, optional(seq(float)) t) => (bool on, seq(float) u)"
+        " { on = Identity(go) u = SequenceConstruct(y) }> }"
+    )
+    graph = og.load(model)
+    og.to_float16(graph, sizes={"N": 2}, measure=False)
+    onnx.checker.check_model(og.to_onnx(graph), full_check=True)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from onnx import GraphProto, ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from opgraph.dims import Dim, interval
 from opgraph.errors import OpgraphError
@@ -24,7 +24,7 @@ from opgraph.formats.onnx.value_types import is_anonymous, read_type, write_type
 from opgraph.formats.onnx.writing.hidden_shapes import values_with_hidden_shapes
 from opgraph.formats.onnx.writing.node_metadata import write_node_metadata
 from opgraph.graph import Graph, Value
-from opgraph.graph.graph import is_wrapper
+from opgraph.graph.graph import is_retyped, is_wrapper
 from opgraph.graph.inference.cache import rewrite_limits
 from opgraph.graph.inference.reporting import reported_types
 from opgraph.graph.leaves import Constant
@@ -102,6 +102,8 @@ class DeclarationWriter:
             writer = writer_of_hidden if value in hidden else self
             old = _find_old_declaration(value, name, source.output, positions)
             _declare(proto.output, name, old, writer._output_type(value, old), annotations_of(value).info)
+            if is_retyped(self.graph) and proto.output[-1].type.tensor_type.elem_type and _is_float16(value):
+                proto.output[-1].type.tensor_type.elem_type = TensorProto.FLOAT16
 
     def _output_type(self, value: Value, old: ValueInfoProto | None) -> ValueType | None:
         """Return the type to declare for an output, or None if the file's declaration `old` stays."""

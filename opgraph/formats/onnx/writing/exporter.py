@@ -41,7 +41,7 @@ from opgraph.formats.onnx.writing.opset_selection import prepare_for_export
 from opgraph.graph import Graph, Node, Value
 from opgraph.graph.editing.interface import is_redeclared
 from opgraph.graph.garbage_collection import gc_paused
-from opgraph.graph.graph import is_wrapper
+from opgraph.graph.graph import is_retyped, is_wrapper
 from opgraph.graph.leaves import Parameter
 from opgraph.graph.metadata import has_edited_metadata
 from opgraph.graph.names import Namer
@@ -352,6 +352,7 @@ class _GraphWriter:
         # If the main graph was built in code, a subgraph from a file may be given other types than the file declared.
         redeclared = is_redeclared(graph) or source_model(self._main_graph) is None
         is_unchanged = source is not None and source.node_count == len(graph.nodes) and not redeclared
+        is_unchanged &= not is_retyped(graph)
 
         initializers: list[tuple[Value, Tensor]] = []
         for value in graph.inputs:
