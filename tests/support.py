@@ -20,6 +20,7 @@ import onnxruntime
 import pytest
 
 import opgraph as og
+from opgraph.types.stand_ins import without_stand_in
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -183,7 +184,8 @@ def node_cases():
 
 def to_arrays(values):
     """Return the inputs or outputs of a conformance case, with each `TensorProto` converted to an array."""
-    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+    arrays = [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+    return [without_stand_in(x) if isinstance(x, np.ndarray) else x for x in arrays]
 
 
 def rebuild_graph(graph, outer=None):

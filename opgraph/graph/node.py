@@ -36,6 +36,7 @@ from opgraph.graph.value import Value, as_operand, as_tensor
 from opgraph.types import ElementType, PartialShape, Tensor, TensorType, ValueType
 from opgraph.types.element_type import DTypeLike
 from opgraph.types.shape import ShapeLike
+from opgraph.types.stand_ins import without_stand_in
 from opgraph.types.tensor import Datum
 
 if TYPE_CHECKING:
@@ -357,7 +358,9 @@ class Node:
         if isinstance(inputs, np.ndarray):  # Its rows would be taken for the inputs.
             raise wrong_kind_error(inputs, "inputs", "a list of arrays", "node.evaluate([array])")
         inputs = check_list(inputs, object, "inputs", "a list of arrays", "node.evaluate([array])")
-        arrays = [data if data is None or op.takes_non_tensors else np.asarray(data) for data in inputs]
+        arrays = [
+            data if data is None or op.takes_non_tensors else without_stand_in(np.asarray(data)) for data in inputs
+        ]
         try:
             input_count = len(arrays) - len(captured_by(op))
             op.check_arity(arrays[:input_count], output_count)

@@ -20,11 +20,8 @@ _Result = TypeVar("_Result")
 _MEMBERS: dict[Callable[..., Any], str] = {
     np.shape: "shape",
     np.ndim: "ndim",
-    np.astype: "astype",
     np.reshape: "reshape",
     np.transpose: "transpose",
-    np.matrix_transpose: "mT",
-    np.linalg.matrix_transpose: "mT",
     np.sum: "sum",
     np.mean: "mean",
     np.max: "max",
@@ -32,7 +29,10 @@ _MEMBERS: dict[Callable[..., Any], str] = {
     np.min: "min",
     np.amin: "min",
 }
-_POSITIONAL_ONLY = ("shape", "axes")  # `reshape` and `transpose` take these by position.
+if hasattr(np, "astype"):  # These came with numpy 2.
+    _MEMBERS |= {np.astype: "astype", np.matrix_transpose: "mT", np.linalg.matrix_transpose: "mT"}
+# `reshape` and `transpose` take these by position. Before numpy 2.1, `shape` is called `newshape`.
+_POSITIONAL_ONLY = ("shape", "newshape", "axes")
 _NUMPY_KEYWORDS = {"dim": "axis", "dims": "axis", "axes": "axis", "keepdim": "keepdims", "keep_dims": "keepdims"}
 
 

@@ -106,9 +106,10 @@ class ElementType(enum.StrEnum):
         """The numpy dtype, which is `object` for strings and for the unknown type."""
         if self in ("dynamic", "string"):
             return np.dtype(object)
+        if self in NUMPY_TYPES:
+            return np.dtype(self.value)
         # Some versions of ml_dtypes are slow to import, so it is imported only when needed.
-        module = np if hasattr(np, self.value) else importlib.import_module("ml_dtypes")
-        scalar_type: type = getattr(module, self.value)
+        scalar_type: type = getattr(importlib.import_module("ml_dtypes"), self.value)
         return np.dtype(scalar_type)
 
     @cached_property
@@ -135,6 +136,8 @@ INTEGERS = frozenset(member for member in ElementType if member.is_integer)
 NUMBERS = FLOATS | INTEGERS | {ElementType.COMPLEX64, ElementType.COMPLEX128}
 BOOLS = frozenset([ElementType.BOOL])
 ALL_TYPES = frozenset(ElementType) - {ElementType.DYNAMIC}
+NUMPY_TYPES = frozenset(member for member in ElementType if member in ("bool", "string") or hasattr(np, member))
+"""The element types that numpy itself has. The others come from `ml_dtypes`."""
 
 ONNX_ELEMENT_TYPES = {
     0: ElementType.DYNAMIC,
@@ -180,7 +183,7 @@ def element_type(dtype: DTypeLike) -> ElementType:
 
 
 # This leaves out the types from ml_dtypes, to avoid importing it. `element_type_from_numpy` finds those by name.
-_BY_DTYPE = {member.numpy: member for member in ElementType if member == "string" or hasattr(np, member)}
+_BY_DTYPE = {member.numpy: member for member in NUMPY_TYPES}
 
 # nGraph's and OpenVINO's names, such as `f32` and `u8`. Most follow from the long name by this pattern.
 SHORT_NAMES = {
@@ -195,6 +198,18 @@ SHORT_NAMES |= {
 }
 _BY_NAME = {member.value: member for member in ElementType} | {name: member for member, name in SHORT_NAMES.items()}
 
+# The type for which each dtype of onnx 1.18 stands, by the names of the dtype's fields. See `stand_ins`.
+STAND_IN_TYPES: dict[tuple[str, ...] | None, ElementType] = {
+    ("bfloat16",): ElementType.BFLOAT16,
+    ("e4m3fn",): ElementType.FLOAT8_E4M3FN,
+    ("e4m3fnuz",): ElementType.FLOAT8_E4M3FNUZ,
+    ("e5m2",): ElementType.FLOAT8_E5M2,
+    ("e5m2fnuz",): ElementType.FLOAT8_E5M2FNUZ,
+    ("uint4",): ElementType.UINT4,
+    ("int4",): ElementType.INT4,
+    ("float4e2m1",): ElementType.FLOAT4_E2M1FN,
+}
+
 
 def element_type_from_numpy(dtype: np.dtype[np.generic]) -> ElementType:
     """Return the element type of a numpy dtype. Every kind of numpy string gives `STRING`, as does `object`."""
@@ -202,4 +217,4 @@ def element_type_from_numpy(dtype: np.dtype[np.generic]) -> ElementType:
         return member
     if dtype.kind in "SUT":
         return ElementType.STRING
-    return ElementType(dtype.name)
+    return STAND_IN_TYPES.get(dtype.names) or ElementType(dtype.name)

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from opgraph.arguments import check_ints, check_kind, describe, wrong_kind_error
 from opgraph.errors import UsageError
-from opgraph.types.element_type import DTypeLike, ElementType, element_type, element_type_from_numpy
+from opgraph.types.element_type import NUMPY_TYPES, DTypeLike, ElementType, element_type, element_type_from_numpy
 from opgraph.types.rounding import prepare_rounding
+from opgraph.types.stand_ins import without_stand_in
 from opgraph.types.value_types import TensorType, has_tracked_elements, static_type, type_of_array
 
 # Many of numpy's functions are annotated to return Any. With Any in this union, mypy accepts their results as arrays.
@@ -26,6 +27,8 @@ _CHUNK_LENGTH = 1 << 18  # Tensors are compared in chunks of this many elements,
 _MAX_PRINTED_ELEMENTS = 8
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxlist = _SHORT_REPR.maxlevel = _MAX_PRINTED_ELEMENTS
+
+_IS_NUMPY_1 = np.__version__.startswith("1.")
 
 
 class PartialLoader(ABC):
@@ -40,6 +43,16 @@ class PartialLoader(ABC):
     @abstractmethod
     def read_flat(self, start: int, stop: int) -> Array:
         """Return a range of the elements in row-major order. `start` is a multiple of 8, and so begins a byte."""
+
+
+def _check_python_integers(data: object, dtype: ElementType) -> None:
+    """Raise `OverflowError` if a Python number does not fit an integer type, as numpy 2 does. numpy 1 wraps it."""
+    if not (_IS_NUMPY_1 and dtype.is_integer and dtype in NUMPY_TYPES) or hasattr(data, "dtype"):
+        return
+    limits = np.iinfo(dtype.value)
+    for item in np.array(data, object).flat:
+        if isinstance(item, int | float) and not limits.min <= int(item) <= limits.max:
+            raise OverflowError(f"Python integer {int(item)} out of bounds for {dtype}")
 
 
 @final
@@ -75,11 +88,14 @@ class Tensor:
     source: object
 
     def __init__(self, data: object, dtype: DTypeLike | None = None) -> None:
+        if isinstance(data, np.ndarray):
+            data = without_stand_in(data)
         try:
             if dtype is None:
                 array = np.array(data, order="C")
             else:
                 dtype = element_type(dtype)
+                _check_python_integers(data, dtype)
                 array = np.array(prepare_rounding(data, dtype), dtype.numpy, order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"cannot make a tensor of {describe(data)}: {error}") from None
@@ -98,7 +114,7 @@ class Tensor:
     @classmethod
     def sharing(cls, array: Array) -> Tensor:
         """Return a tensor that shares the array's memory. The caller must ensure that nothing changes the array."""
-        shared = np.asarray(array)
+        shared = without_stand_in(np.asarray(array))
         if shared is not array and shared.dtype.kind == "O":
             return cls(array)  # The constructor tells strings from the other objects that numpy wraps.
         return cls.__new__(cls)._set_array(shared)
@@ -188,6 +204,8 @@ class Tensor:
         return self._type
 
     def __array__(self, dtype: np.dtype[np.generic] | None = None, copy: bool | None = None) -> Array:
+        if copy is None:  # numpy 1 never passes `copy`, and `np.array` does not take None for it there.
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:

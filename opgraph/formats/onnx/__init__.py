@@ -7,6 +7,7 @@ own schemas.
 - `reading` turns a ModelProto into a `Graph`, and `writing` turns a `Graph` into a ModelProto.
 - `schemas` says what each version of an ONNX op accepts. `op_mapping` pairs ONNX's op types and attributes with
   opgraph's op classes and fields, and `adapters` holds the ops for which that takes more than renaming.
+- `installed` says what an older release of `onnx` lacks.
 - `tensors`, `value_types` and `annotations` convert the other messages, in both directions.
 - `sources` has the records by which a graph remembers its file, so that saving it loses nothing.
 - `storage` loads and saves files, with `serialization` for the binary and text encodings and `external_data` for

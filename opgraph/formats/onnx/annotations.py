@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import attrs
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from opgraph.errors import FormatError
-from opgraph.formats.onnx.tensors import TensorReader
+from opgraph.formats.onnx.tensors import TensorReader, tensor_proto
 from opgraph.graph import Value
 from opgraph.graph.names import Namer
 from opgraph.graph.value import Annotations
@@ -138,7 +138,7 @@ def serialize_annotations(values: Iterable[Value]) -> bytes:
             if name in names_by_tensor_id.values():
                 name = namer.name(name)
             names_by_tensor_id[id(tensor)] = name
-            proto.initializer.append(numpy_helper.from_array(tensor.read(), name))
+            proto.initializer.append(tensor_proto(tensor.read(), name))
         return names_by_tensor_id[id(tensor)]
 
     write_quantization(proto, [(value, value.name) for value in annotated], store)

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from opgraph import ops
 from opgraph.errors import FormatError
-from opgraph.formats.onnx.schemas import OpSpec
+from opgraph.formats.onnx.schemas import OpSpec, check_attribute_is_installed
 from opgraph.graph import AttributeKind, Node, Op
 from opgraph.graph.attributes import cache_per_class, resolve_aliases
 from opgraph.graph.op_table import OpTable
@@ -140,6 +140,7 @@ class Adapter:
         unknown_names = attributes.keys() - spec.defaults.keys()  # `defaults` has a key for every attribute.
         if unknown_names:
             name = min(unknown_names)
+            check_attribute_is_installed(spec.name, name)
             raise unwritable_error(name, attributes[name], form.opset)
         return attributes
 

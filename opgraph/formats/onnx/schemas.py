@@ -19,6 +19,13 @@ from opgraph.errors import (
     MissingAttributeError,
     UnexpectedAttributeError,
 )
+from opgraph.formats.onnx.installed import (
+    OPSET_BY_LATER_ATTRIBUTE,
+    OPSET_BY_LATER_OP,
+    RELEASE_BY_OPSET,
+    needs_opset,
+    needs_release,
+)
 
 OLDEST_OPSET = 7
 NEWEST_OPSET: int = defs.onnx_opset_version()
@@ -82,7 +89,21 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
         return spec
     if versions := op_versions(op_type):
         raise FormatError(f"{op_type} needs opset {versions[0]}, found {opset}")
+    if op_type in OPSET_BY_LATER_OP:
+        raise FormatError(f"{op_type} {needs_opset(OPSET_BY_LATER_OP[op_type])}")
     raise FormatError(f"{op_type} is no ONNX op")
+
+
+def describe_too_new_opset(opset: int) -> str:
+    """Return why an opset of the standard domain that is above `NEWEST_OPSET` cannot be read or written."""
+    return f"opset {opset} {needs_release(RELEASE_BY_OPSET.get(opset))}, whose newest opset is {NEWEST_OPSET}"
+
+
+def check_attribute_is_installed(op_type: str, name: str) -> None:
+    """Raise `FormatError` if the op got this attribute in an opset that the installed `onnx` lacks."""
+    opset = OPSET_BY_LATER_ATTRIBUTE.get((op_type, name), 0)
+    if opset > NEWEST_OPSET:
+        raise FormatError(f"the attribute {name!r} of {op_type} {needs_opset(opset)}")
 
 
 @lru_cache(2048)

@@ -22,7 +22,7 @@ from onnx import (
 
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.large_tensors import EmbeddedTensors
-from opgraph.formats.onnx.schemas import NEWEST_OPSET
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, describe_too_new_opset
 from opgraph.formats.onnx.tensors import source_message
 from opgraph.formats.onnx.value_types import ASSUMPTIONS_KEY, FORMULAS_KEY
 from opgraph.graph import Graph, Op
@@ -126,7 +126,7 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     """Return the `opset_versions`, or raise `FormatError` if the standard opset is too new to be read."""
     opsets = opset_versions(imports)
     if opsets.get("", 0) > NEWEST_OPSET:
-        raise FormatError(f"opset {opsets['']} is newer than {NEWEST_OPSET}, the newest that the installed onnx knows")
+        raise FormatError(describe_too_new_opset(opsets[""]))
     return opsets
 
 

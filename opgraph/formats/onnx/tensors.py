@@ -15,6 +15,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from opgraph.errors import FormatError
+from opgraph.formats.onnx.installed import MISSING_DTYPES, describe_missing_dtype
 from opgraph.formats.onnx.large_tensors import (
     MIN_LARGE_BYTES,
     DataSplicer,
@@ -24,11 +25,11 @@ from opgraph.formats.onnx.large_tensors import (
 )
 from opgraph.formats.weights import RegionLoader, SideFile, TensorBytes, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
-from opgraph.types.element_type import ONNX_ELEMENT_TYPES
+from opgraph.types.element_type import NUMPY_TYPES, ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
 
-# ONNX's code for each element type, as in `TensorProto.data_type`.
-DTYPE_CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items()}
+# ONNX's code for each element type that the installed `onnx` has, as in `TensorProto.data_type`.
+DTYPE_CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items() if dtype not in MISSING_DTYPES}
 _BITS_BY_CODE = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
 
 # The most weights that a model can hold itself. This is protobuf's limit, less some room for the graph.
@@ -41,10 +42,29 @@ _MAX_ELEMENTS = 2**58
 
 
 def dtype_from_code(code: object) -> ElementType:
-    """Return the element type that has this code in ONNX, or raise `FormatError` if there is none."""
+    """Return the element type that has this code in ONNX, or raise `FormatError` if the installed `onnx` has none."""
     if not isinstance(code, int) or code not in ONNX_ELEMENT_TYPES:
         raise FormatError(f"unknown element type {code!r}")
-    return ONNX_ELEMENT_TYPES[code]
+    dtype = ONNX_ELEMENT_TYPES[code]
+    if dtype in MISSING_DTYPES:
+        raise FormatError(describe_missing_dtype(dtype))
+    return dtype
+
+
+def dtype_code(dtype: ElementType) -> int:
+    """Return ONNX's code for an element type, or raise `FormatError` if the installed `onnx` lacks the type."""
+    if dtype in MISSING_DTYPES:
+        raise FormatError(describe_missing_dtype(dtype))
+    return DTYPE_CODES[dtype]
+
+
+def tensor_proto(array: Array, name: str = "") -> TensorProto:
+    """Return a message that holds the array. Unlike `numpy_helper` of onnx 1.18, this takes every element type."""
+    proto = TensorProto()
+    TensorWriter().write(Tensor.sharing(array), proto)
+    if name:
+        proto.name = name
+    return proto
 
 
 def is_external(tensor: Tensor) -> bool:
@@ -163,8 +183,16 @@ def _wrong_length_error(proto: TensorProto, dtype: ElementType, expected: int, a
 
 
 def _decode_typed_field(proto: TensorProto) -> Array:
+    dtype = ONNX_ELEMENT_TYPES[proto.data_type]
     try:
-        return numpy_helper.to_array(proto).astype(ONNX_ELEMENT_TYPES[proto.data_type].numpy, copy=False)
+        if dtype in NUMPY_TYPES:
+            return numpy_helper.to_array(proto).astype(dtype.numpy, copy=False)
+        # Each entry has the bits of an element, or a byte of packed ones. The dtype that `numpy_helper` would give to
+        # them depends on the release of `onnx`.
+        entries = np.array(proto.int32_data, np.int32).astype(f"u{dtype.numpy.itemsize}")
+        if dtype.bits < 6:
+            return from_bytes(entries, dtype, tuple(proto.dims))
+        return (entries & (2**dtype.bits - 1)).astype(entries.dtype).view(dtype.numpy).reshape(proto.dims)
     except (ValueError, TypeError) as error:
         raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
 
@@ -225,7 +253,7 @@ class TensorWriter:
 
     def _write_raw(self, tensor: Tensor, proto: TensorProto) -> None:
         """Write a numeric tensor as `raw_data`, or as a reference to the side file."""
-        proto.data_type = DTYPE_CODES[tensor.dtype]
+        proto.data_type = dtype_code(tensor.dtype)
         proto.dims.extend(tensor.shape)
         if isinstance(source := source_message(tensor), TensorProto):
             proto.metadata_props.extend(source.metadata_props)

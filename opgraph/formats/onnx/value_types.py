@@ -22,7 +22,7 @@ from opgraph.dims.expr import static_dim
 from opgraph.dims.parser import is_placeholder, parse_formula
 from opgraph.errors import FormatError, UsageError
 from opgraph.formats.assumptions import describe_assumptions, restore_assumptions
-from opgraph.formats.onnx.tensors import DTYPE_CODES, dtype_from_code
+from opgraph.formats.onnx.tensors import dtype_code, dtype_from_code
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.types import MapSequenceType, MapType, OptionalType, SequenceType, TensorType, ValueType
@@ -94,12 +94,12 @@ def write_type(value_type: ValueType) -> TypeProto:
     if isinstance(value_type, SequenceType | MapSequenceType):
         proto.sequence_type.elem_type.CopyFrom(write_type(value_type.element))
     elif isinstance(value_type, MapType):
-        proto.map_type.key_type = DTYPE_CODES[value_type.key]
-        proto.map_type.value_type.tensor_type.elem_type = DTYPE_CODES[value_type.value]
+        proto.map_type.key_type = dtype_code(value_type.key)
+        proto.map_type.value_type.tensor_type.elem_type = dtype_code(value_type.value)
     elif isinstance(value_type, OptionalType):
         proto.optional_type.elem_type.CopyFrom(write_type(value_type.element))
     else:
-        proto.tensor_type.elem_type = DTYPE_CODES[value_type.dtype]
+        proto.tensor_type.elem_type = dtype_code(value_type.dtype)
         if value_type.known_dims is not None:
             shape = proto.tensor_type.shape
             shape.SetInParent()  # A scalar needs an empty shape, because a missing one means an unknown rank.

@@ -23,6 +23,7 @@ from opgraph.types import (
 )
 from opgraph.types.element_type import element_type_from_numpy
 from opgraph.types.rounding import prepare_rounding
+from opgraph.types.stand_ins import without_stand_in
 from opgraph.types.tensor import Datum
 
 
@@ -134,7 +135,7 @@ def _shape_error(name: str, declared: TensorType, array: Array, reason: str = ""
 def _to_array(name: str, declared: TensorType, data: object) -> Array:
     """Return the data as an array of the declared element type. An array must have that type already."""
     try:
-        array = np.asarray(data)
+        array = without_stand_in(np.asarray(data))
     except InputTypeError:  # The data is or holds a value of a graph, which is refused below like any other object.
         array = np.asarray(data, object)
     except ValueError as error:

@@ -141,7 +141,7 @@ class Gemm(Op):
         return a.like(dims, ctx.same_dtype(a, b, c))
 
     def compute(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        left = a.mT if self.trans_a and a.ndim > 1 else a
+        left = a.swapaxes(-1, -2) if self.trans_a and a.ndim > 1 else a
         right = b.T if self.trans_b else b
         result = matmul(widen_floats(left), widen_floats(right))
         # Skipping a factor of 1 saves time, and keeps integers from going through floats.

@@ -169,8 +169,8 @@ def test_extreme_attributes_and_values(op_type, inputs, attributes):
         (np.float32([62000]), TensorProto.FLOAT8E5M2, 0, False),
         (np.float32([INF]), TensorProto.FLOAT8E5M2FNUZ, 1, False),
         (np.float64([1.0625 + 2**-30]), TensorProto.FLOAT8E4M3FN, 1, False),
-        (np.float32([0, 3, INF]), TensorProto.FLOAT8E8M0, 1, True),
-        (np.float32([-7]), TensorProto.FLOAT8E8M0, 1, False),
+        (np.float32([0, 3, INF]), FLOAT8E8M0, 1, True),
+        (np.float32([-7]), FLOAT8E8M0, 1, False),
     ],
 )
 def test_a_cast_to_8_bit_floats_is_folded_only_where_all_agree(x, to, saturate, is_folded):

@@ -11,9 +11,10 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.checking.problems import LoadProblem, ProblemKind
 from opgraph.formats.onnx.external_data import stored_tensors
+from opgraph.formats.onnx.installed import RELEASE_BY_IR_VERSION, needs_release
 from opgraph.formats.onnx.large_tensors import EmbeddedTensors
 from opgraph.formats.onnx.reading.importer import describe_node
-from opgraph.formats.onnx.schemas import NEWEST_OPSET
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, describe_too_new_opset
 from opgraph.formats.onnx.sources import opset_versions
 from opgraph.formats.onnx.tensors import TensorReader
 
@@ -23,19 +24,18 @@ def version_problems(model: ModelProto) -> Iterator[LoadProblem]:
     if not model.HasField("ir_version"):
         yield LoadProblem(ProblemKind.VERSION, "the model has no IR version")
     elif model.ir_version > onnx.IR_VERSION:
-        text = (
-            f"IR version {model.ir_version} is newer than {onnx.IR_VERSION}, the newest that the installed onnx knows"
-        )
+        needs = needs_release(RELEASE_BY_IR_VERSION.get(model.ir_version))
+        text = f"IR version {model.ir_version} {needs}, whose newest IR version is {onnx.IR_VERSION}"
         yield LoadProblem(ProblemKind.VERSION, text)
     if not model.opset_import:
         yield LoadProblem(ProblemKind.VERSION, "the model imports no opset")
     opsets = opset_versions(model.opset_import)
-    for domain, newest in ("", NEWEST_OPSET), ("ai.onnx.ml", onnx.defs.onnx_ml_opset_version()):
-        if opsets.get(domain, 0) > newest:
-            name = f"{domain} opset {opsets[domain]}".lstrip()
-            yield LoadProblem(
-                ProblemKind.VERSION, f"{name} is newer than {newest}, the newest that the installed onnx knows"
-            )
+    if opsets.get("", 0) > NEWEST_OPSET:
+        yield LoadProblem(ProblemKind.VERSION, describe_too_new_opset(opsets[""]))
+    ml_opset, newest = opsets.get("ai.onnx.ml", 0), onnx.defs.onnx_ml_opset_version()
+    if ml_opset > newest:
+        text = f"ai.onnx.ml opset {ml_opset} {needs_release(None)}, whose newest is {newest}"
+        yield LoadProblem(ProblemKind.VERSION, text)
 
 
 def data_problems(model: ModelProto, path: Path | None, embedded: EmbeddedTensors) -> Iterator[LoadProblem]:

@@ -14,13 +14,13 @@ read cannot cause an error. The `ai.onnx.ml` ops declare their attributes in the
 from collections.abc import Collection
 from typing import Generic, Protocol, Self, TypeVar, cast, overload
 
-import numpy as np
-from onnx import NodeProto, TensorProto, numpy_helper
+from onnx import NodeProto, TensorProto
 
 from opgraph.errors import EvaluationError, InvalidAttributeError, MissingAttributeError
 from opgraph.formats.onnx.reading.disputes import describe_unclear_flag
 from opgraph.formats.onnx.reading.node_importer import import_op
 from opgraph.formats.onnx.schemas import NEWEST_OPSET, decode_attribute
+from opgraph.formats.onnx.tensors import TensorReader
 from opgraph.graph import Op
 from opgraph.types import Array
 
@@ -85,7 +85,7 @@ class NodeAttributes:
         proto = self._get_single(name, TensorProto, None)
         if proto.data_location == TensorProto.EXTERNAL:
             raise EvaluationError(f"the attribute {name!r} is stored outside the model, where it cannot be read")
-        return np.asarray(numpy_helper.to_array(proto))
+        return TensorReader(None).read(proto).numpy()
 
     def list_length(self, *names: str) -> int:
         """Return the length of the first of these lists that is not empty, or 0. Its items may have any type."""

@@ -12,9 +12,9 @@ from opgraph.formats.onnx.op_mapping import OP_TYPES, onnx_attribute_name
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall, FunctionTable
 from opgraph.formats.onnx.reading.importer import read_function_body
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, OpSpec, find_spec, op_spec
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, OpSpec, check_attribute_is_installed, find_spec, op_spec
 from opgraph.formats.onnx.sources import ReadSettings
-from opgraph.formats.onnx.tensors import DTYPE_CODES
+from opgraph.formats.onnx.tensors import dtype_code
 from opgraph.graph import Op
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType
@@ -60,9 +60,12 @@ def _make_node(op: Op, spec: OpSpec, present_inputs: tuple[bool, ...], output_co
     while not inputs[-1]:
         inputs.pop()
     node = helper.make_node(spec.name, inputs, ["out"] * output_count)
+    defaults = {attribute.name: attribute.default for attribute in op.declared_attributes()}
     for field, value in op.field_values().items():
         name = onnx_attribute_name(field)
+        if value != defaults[field]:
+            check_attribute_is_installed(spec.name, name)
         if name in spec.defaults and value is not None:  # `defaults` has every attribute of the schema as a key.
-            onnx_value = DTYPE_CODES[value] if isinstance(value, ElementType) else value
+            onnx_value = dtype_code(value) if isinstance(value, ElementType) else value
             node.attribute.append(helper.make_attribute(name, onnx_value, attr_type=spec._attribute_types[name]))
     return node

@@ -6,15 +6,18 @@ This is the fallback for an op that has a schema, but no function body and no sh
 from collections.abc import Iterable
 
 import numpy as np
-from onnx import TensorProto, TypeProto, ValueInfoProto, checker, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TensorProto, TypeProto, ValueInfoProto, checker, helper, shape_inference
 
 from opgraph.dims import Dim, symbol
 from opgraph.errors import EvaluationError, ShapeError
+from opgraph.formats.onnx.installed import HAS_ML_DTYPES, needs_release
 from opgraph.formats.onnx.reading.functions import ForeignNode
+from opgraph.formats.onnx.tensors import dtype_from_code, tensor_proto
 from opgraph.formats.onnx.value_types import read_type, write_type
 from opgraph.graph import Context
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, TensorType, ValueType
+from opgraph.types.element_type import NUMPY_TYPES
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
@@ -46,7 +49,7 @@ class Delegated(Foreign):
         known_contents: dict[str, TensorProto] = {}
         for name, input_type in input_types.items():
             if isinstance(input_type, TensorType) and input_type.values is not None:
-                known_contents[name] = numpy_helper.from_array(input_type.to_array())
+                known_contents[name] = tensor_proto(input_type.to_array())
         imports = [helper.make_opsetid(domain, version) for domain, version in self.payload.opsets.items()]
         try:
             output_protos = shape_inference.infer_node_outputs(
@@ -73,6 +76,8 @@ class Delegated(Foreign):
         from onnx.reference import ReferenceEvaluator  # This is slow to import.
 
         node = self.payload.node
+        if not HAS_ML_DTYPES:
+            _refuse_types_outside_numpy(node, inputs)
         feed = {name: data for name, data in zip(node.input, inputs) if name}
         output_names = [name for name in node.output if name]
         try:
@@ -87,6 +92,14 @@ class Delegated(Foreign):
 def untyped_declarations(names: Iterable[str]) -> list[ValueInfoProto]:
     """Return a graph input or output without a type for each name that is not empty."""
     return [helper.make_empty_tensor_value_info(name) for name in names if name]
+
+
+def _refuse_types_outside_numpy(node: NodeProto, inputs: Iterable[Datum]) -> None:
+    """Raise `EvaluationError` if the node takes or makes a type such as bfloat16, which onnx 1.18 would get wrong."""
+    dtypes = {ElementType(x.dtype) for x in inputs if isinstance(x, np.ndarray)}
+    dtypes |= {dtype_from_code(attribute.i) for attribute in node.attribute if attribute.name == "output_datatype"}
+    if others := dtypes - NUMPY_TYPES:
+        raise EvaluationError(f"computing {node.op_type} in {min(others)} {needs_release('1.19')}")
 
 
 def _with_strings_as_objects(result: Datum) -> Datum:

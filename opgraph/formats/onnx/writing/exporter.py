@@ -21,6 +21,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, Tenso
 from opgraph import __version__
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.annotations import annotations_of, write_quantization
+from opgraph.formats.onnx.installed import IR_VERSION_BY_DTYPE
 from opgraph.formats.onnx.large_tensors import restore_stubs
 from opgraph.formats.onnx.schemas import find_spec
 from opgraph.formats.onnx.sources import (
@@ -52,17 +53,6 @@ from opgraph.graph.value import type_or_none
 from opgraph.types import ElementType, Tensor
 from opgraph.types.value_types import inner_tensor_type
 
-# The IR version that introduced each of the later element types, by the start of the type's name.
-_IR_VERSION_BY_DTYPE_PREFIX = {
-    "float8": 9,
-    "int4": 10,
-    "uint4": 10,
-    "float4": 11,
-    "float8_e8": 12,
-    "int2": 13,
-    "uint2": 13,
-    "float6_": 14,
-}
 # A list of integers that has more bytes than this is taken for data, such as a table of indices.
 _MAX_SHAPE_OPERAND_BYTES = 1 << 24
 # The fields of ModelProto and GraphProto that are written from the graph. All others are copied from the source.
@@ -222,10 +212,7 @@ def _min_ir_version(graph: Graph, opsets: dict[str, int]) -> int:
     value_types = [type_or_none(value) for value in _all_node_outputs(graph)]
     value_types += [parameter_op(value).type for value in graph.inputs]
     dtypes = {inner_tensor_type(value_type).dtype for value_type in value_types if value_type is not None}
-    for prefix, since in _IR_VERSION_BY_DTYPE_PREFIX.items():
-        if any(dtype.startswith(prefix) for dtype in dtypes):
-            ir_version = max(ir_version, since)
-    return ir_version
+    return max([ir_version, *(IR_VERSION_BY_DTYPE.get(dtype, 0) for dtype in dtypes)])
 
 
 def _all_node_outputs(graph: Graph) -> list[Value]:

@@ -23,7 +23,7 @@ from opgraph.formats.onnx.op_mapping import OP_CLASSES, NodeForm
 from opgraph.formats.onnx.reading.functions import ForeignNode
 from opgraph.formats.onnx.schemas import OpSpec, decode_attribute, find_runtime_spec, find_spec, op_spec
 from opgraph.formats.onnx.sources import NodeSource, decode_text
-from opgraph.formats.onnx.tensors import DTYPE_CODES, TensorWriter
+from opgraph.formats.onnx.tensors import TensorWriter, dtype_code
 from opgraph.formats.onnx.value_types import write_type
 from opgraph.graph import AttributeKind, Graph, Node, Op, Value
 from opgraph.graph.attributes import collect_attributes
@@ -319,7 +319,7 @@ class NodeWriter:
             self._tensors.write(value, proto.attribute.add(name=name, type=AttributeProto.TENSOR).t)
         else:
             if isinstance(value, enum.Enum):
-                value = DTYPE_CODES[value] if isinstance(value, ElementType) else value.name
+                value = dtype_code(value) if isinstance(value, ElementType) else value.name
             elif isinstance(value, ValueType):
                 value = write_type(value)
             try:

@@ -16,8 +16,9 @@ from onnx import ModelProto
 from opgraph.conversion.legalizer import can_legalize, legalize
 from opgraph.conversion.target import IllegalNodesError
 from opgraph.errors import FormatError, UsageError
+from opgraph.formats.onnx.installed import RELEASE_BY_OPSET
 from opgraph.formats.onnx.reading.functions import FunctionCall, FunctionTable
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
+from opgraph.formats.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, describe_too_new_opset
 from opgraph.formats.onnx.sources import NodeSource, read_opsets, source_model
 from opgraph.formats.onnx.writing.runtime_workarounds import LAST_OPSET_WITH_KERNELS, OPS_WITHOUT_LATER_KERNELS
 from opgraph.formats.onnx.writing.target import OpsetTarget
@@ -32,6 +33,8 @@ _OLDEST_TARGET_OPSET = 9
 
 def check_opset(opset: int) -> int:
     """Return an opset that the user has asked for as a plain int, or raise `UsageError` if it cannot be written."""
+    if isinstance(opset, numbers.Integral) and opset > NEWEST_OPSET and opset in RELEASE_BY_OPSET:
+        raise UsageError(describe_too_new_opset(opset))
     if (
         not isinstance(opset, numbers.Integral)
         or isinstance(opset, bool)
@@ -65,6 +68,8 @@ def prepare_for_export(graph: Graph, requested_opset: int | None) -> tuple[Graph
     if has_inherited_opset(graph):  # The opset is only that of the model which this graph was built on.
         return _legalize_near(graph, max(opset, OLDEST_OPSET) if is_wrapper(graph) else opset)
     is_source_opset = model is not None and _standard_opset(model) == opset
+    if opset > NEWEST_OPSET and opset in RELEASE_BY_OPSET:
+        raise FormatError(describe_too_new_opset(opset))
     if not is_source_opset and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise FormatError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, found {opset}")
     return _legalize_or_explain(graph, opset, strict=False), opset

@@ -22,6 +22,7 @@ from opgraph.conversion.lowerings.pooling import dilated_lp_pool_by_gathering
 from opgraph.conversion.target import Illegality
 from opgraph.errors import FormatError, OpgraphError
 from opgraph.formats.onnx.adapters import adapter_for
+from opgraph.formats.onnx.installed import MISSING_DTYPES, describe_missing_dtype
 from opgraph.formats.onnx.op_mapping import OP_CLASSES, Fields, NodeForm
 from opgraph.formats.onnx.reading.disputes import Disputed
 from opgraph.formats.onnx.reading.functions import ForeignNode
@@ -73,7 +74,7 @@ def has_op(op: Op, opset: int, dtype: ElementType | None) -> bool:
     if not formal_inputs:
         return True
     # This searches within each name, so that a sequence or an optional of such tensors counts too.
-    return any(_SCHEMA_TYPE_NAMES[dtype] in type_name for type_name in formal_inputs[0].allowed_types)
+    return any(_tensor_type_name(dtype) in type_name for type_name in formal_inputs[0].allowed_types)
 
 
 class OpsetTarget:
@@ -256,6 +257,8 @@ class OpsetTarget:
         if not is_mixed and types_by_name.keys() <= allowed_types:
             return None
         reason = f"it cannot take {' with '.join(map(_describe_type, types_by_name.values()))} at opset {self._opset}"
+        if missing := MISSING_DTYPES & {inner_tensor_type(value_type).dtype for value_type in types_by_name.values()}:
+            reason = describe_missing_dtype(min(missing))
         if is_mixed and node.op.converts_scalars:
             return Illegality(reason)  # Only the scalars should change their type, so casting the group would be wrong.
         indices = tuple(index for index, value in enumerate(node.inputs) if value in values)
@@ -318,7 +321,12 @@ def _schema_type_name(value_type: ValueType) -> str | None:
         return f"seq({_schema_type_name(value_type.element)})"
     if isinstance(value_type, OptionalType):
         return f"optional({_schema_type_name(value_type.element)})"
-    return _SCHEMA_TYPE_NAMES[dtype]
+    return _tensor_type_name(dtype)
+
+
+def _tensor_type_name(dtype: ElementType) -> str:
+    """Return what the schemas call a tensor of this type. A type that the installed `onnx` lacks matches no schema."""
+    return _SCHEMA_TYPE_NAMES.get(dtype) or f"tensor({dtype})"
 
 
 def _describe_type(value_type: ValueType) -> str:
