@@ -18,8 +18,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from packaging.version import Version
 
 import opgraph as og
+from opgraph.formats.onnx.installed import RELEASE_BY_OPSET
 from opgraph.types.stand_ins import without_stand_in
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +30,32 @@ LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 MODELS = sorted(path.stem for path in SHARED.glob("models/*.onnx"))
 needs_shared = pytest.mark.skipif(not MODELS, reason="the test data in ../shared is absent")
 onnxruntime.set_default_logger_severity(4)
+_CASE_READERS = {
+    "tensor_type": (onnx.TensorProto, onnx.numpy_helper.to_array),
+    "sequence_type": (onnx.SequenceProto, onnx.numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, onnx.numpy_helper.to_optional),
+}
+
+
+def is_older(package, release):
+    """Return whether the installed version of a package, such as `onnx`, is older than a release such as "1.20"."""
+    return Version(package.__version__) < Version(release)
+
+
+def needs(package, release, reason):
+    """Return the mark that skips a test under an older version of a package. `reason` says what that version lacks."""
+    text = f"needs {package.__name__} {release} or later for {reason}"
+    return pytest.mark.skipif(is_older(package, release), reason=text)
+
+
+def needs_opset(opset):
+    """Return the mark that skips a test if the installed `onnx` lacks this opset."""
+    return needs(onnx, RELEASE_BY_OPSET.get(opset, "1.18"), f"opset {opset}")
+
+
+def installed_opsets(*opsets):
+    """Return those of the opsets that the installed `onnx` has."""
+    return [opset for opset in opsets if opset <= onnx.defs.onnx_opset_version()]
 
 
 @functools.cache
@@ -179,7 +207,26 @@ def node_cases():
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings(action="ignore"):
-        return {case.name: case for case in load_model_tests(kind="node")}
+        cases = load_model_tests(kind="node")
+    if cases[0].model is None:  # They are listed in the order of the file system.
+        cases = map(_read_case, sorted(cases, key=lambda case: case.name))
+    return {case.name: case for case in cases}
+
+
+def _read_case(case):
+    """Fill in the model and the data of a conformance case that an older `onnx` keeps in files."""
+
+    def read(side, declarations):
+        values = []
+        for index, declaration in enumerate(declarations):
+            data = Path(case.model_dir, f"test_data_set_0/{side}_{index}.pb").read_bytes()
+            message, convert = _CASE_READERS[declaration.type.WhichOneof("value")]
+            values.append(convert(message.FromString(data)))
+        return to_arrays(values)
+
+    case.model = onnx.load(Path(case.model_dir, "model.onnx"))
+    case.data_sets = [(read("input", case.model.graph.input), read("output", case.model.graph.output))]
+    return case
 
 
 def to_arrays(values):

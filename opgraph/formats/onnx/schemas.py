@@ -96,7 +96,7 @@ def op_spec(op_type: str, opset: int = NEWEST_OPSET) -> OpSpec:
 
 def describe_too_new_opset(opset: int) -> str:
     """Return why an opset of the standard domain that is above `NEWEST_OPSET` cannot be read or written."""
-    return f"opset {opset} {needs_release(RELEASE_BY_OPSET.get(opset))}, whose newest opset is {NEWEST_OPSET}"
+    return f"opset {opset} is newer than {NEWEST_OPSET}, so it {needs_release(RELEASE_BY_OPSET.get(opset))}"
 
 
 def check_attribute_is_installed(op_type: str, name: str) -> None:

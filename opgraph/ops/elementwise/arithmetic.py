@@ -279,7 +279,9 @@ class Pow(Elementwise):
         if b.size == 1 and b.ndim <= a.ndim and b.item() == 2:  # Squares are common, and a product is faster.
             return a * a
         if a.dtype.kind not in "iu":
-            powers = np.power(widen_floats(a), widen_floats(b))
+            base, exponent = widen_floats(a), widen_floats(b)
+            # numpy 1 would not widen an array to the type of a scalar.
+            powers = np.power(base, exponent, dtype=np.promote_types(base.dtype, exponent.dtype))
         elif b.dtype.kind in "iu" and not np.any(b < 0):
             powers = np.power(a, b.astype(a.dtype))
         else:  # An integer to a negative or fractional power need not be whole, so it is computed in floats.

@@ -107,6 +107,8 @@ class Unary(Elementwise):
         return x.like(dtype=self._fixed_output_dtype)
 
     def compute(self, x: Array) -> Array:
+        if x.ndim == 0:  # numpy 1 would widen a scalar that meets a Python number, and turn uint64 into float64.
+            return Unary.compute(self, x.reshape(1)).reshape(())
         result = self._apply(widen_floats(x))
         return result if self._fixed_output_dtype else cast_like(result, x)
 

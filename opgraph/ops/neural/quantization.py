@@ -228,6 +228,7 @@ class DynamicQuantizeLinear(Op):
         return [x.like(dtype=ElementType.UINT8), x.like([]), x.like([], ElementType.UINT8)]
 
     def compute(self, x: Array) -> tuple[Array, ...]:
+        x = widen_floats(x)
         low, high = x.min(initial=0), x.max(initial=0)
         scale = (high - low) / np.float32(_UINT8_STEPS) if high > low else np.float32(1)
         zero = round_and_saturate_array(-low / scale, 0, np.dtype(np.uint8))

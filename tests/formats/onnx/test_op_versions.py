@@ -9,6 +9,7 @@ import opgraph as og
 from tests.support import assert_same, op_counts, run_openvino, run_ort
 
 INF, NAN = np.inf, np.nan
+FLOAT8E8M0 = 24  # `TensorProto` has this code from onnx 1.19 on.
 RNG = np.random.default_rng(0)
 
 

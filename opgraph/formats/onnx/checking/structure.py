@@ -25,7 +25,7 @@ def version_problems(model: ModelProto) -> Iterator[LoadProblem]:
         yield LoadProblem(ProblemKind.VERSION, "the model has no IR version")
     elif model.ir_version > onnx.IR_VERSION:
         needs = needs_release(RELEASE_BY_IR_VERSION.get(model.ir_version))
-        text = f"IR version {model.ir_version} {needs}, whose newest IR version is {onnx.IR_VERSION}"
+        text = f"IR version {model.ir_version} is newer than {onnx.IR_VERSION}, so it {needs}"
         yield LoadProblem(ProblemKind.VERSION, text)
     if not model.opset_import:
         yield LoadProblem(ProblemKind.VERSION, "the model imports no opset")
@@ -34,7 +34,7 @@ def version_problems(model: ModelProto) -> Iterator[LoadProblem]:
         yield LoadProblem(ProblemKind.VERSION, describe_too_new_opset(opsets[""]))
     ml_opset, newest = opsets.get("ai.onnx.ml", 0), onnx.defs.onnx_ml_opset_version()
     if ml_opset > newest:
-        text = f"ai.onnx.ml opset {ml_opset} {needs_release(None)}, whose newest is {newest}"
+        text = f"ai.onnx.ml opset {ml_opset} is newer than {newest}, so it {needs_release(None)}"
         yield LoadProblem(ProblemKind.VERSION, text)
 
 
