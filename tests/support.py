@@ -8,6 +8,7 @@ lists some bindings, that is, sizes for its symbols. A feed is a dict of input a
 import functools
 import importlib.util
 import json
+import re
 import sys
 import tempfile
 import warnings
@@ -30,6 +31,18 @@ LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 MODELS = sorted(path.stem for path in SHARED.glob("models/*.onnx"))
 needs_shared = pytest.mark.skipif(not MODELS, reason="the test data in ../shared is absent")
 onnxruntime.set_default_logger_severity(4)
+# The data of these conformance cases was wrong until the given release of `onnx`.
+_CORRECTED_IN = {
+    r"attention_3d": "1.19",
+    r"cast(like)?_.*(BFLOAT16|FLOAT4E2M1|INT4)": "1.19",
+    r"attention_.*gqa": "1.20",
+    r"rotary_embedding.*rotary_dim": "1.20",
+    r"attention_.*qk_matmul_(bias|softcap)": "1.22",
+    r"adam_multiple": "1.22",
+    r"qlinearmatmul_.*_int8": "1.22",
+    r"maxunpool_export_with_output_shape": "1.24",
+    r"resize_downsample_scales_(cubic|linear)_align_corners": "1.24",
+}
 _CASE_READERS = {
     "tensor_type": (onnx.TensorProto, onnx.numpy_helper.to_array),
     "sequence_type": (onnx.SequenceProto, onnx.numpy_helper.to_list),
@@ -51,6 +64,10 @@ def needs(package, release, reason):
 def needs_opset(opset):
     """Return the mark that skips a test if the installed `onnx` lacks this opset."""
     return needs(onnx, RELEASE_BY_OPSET.get(opset, "1.18"), f"opset {opset}")
+
+
+needs_text_writer = needs(onnx, "1.23", "writing the text syntax without loss")
+needs_quoted_dims = needs(onnx, "1.22", "quoted names of dims in the text syntax")
 
 
 def installed_opsets(*opsets):
@@ -179,6 +196,12 @@ def grade_shapes(graph, shapes, sizes):
     return wrong, inexact
 
 
+def assert_close(actual, expected, rtol=1e-7, atol=0, err_msg=""):
+    """Assert that two arrays have the same shape and type, and close values. This is numpy 2's `strict=True`."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), err_msg
+    np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=err_msg)
+
+
 def assert_same(actual, expected, rtol=1e-3, atol=1e-5):
     """Assert that two lists of outputs agree in shape, type and value. `actual` may also be a dict by name."""
     actual = list(actual.values()) if isinstance(actual, dict) else actual
@@ -203,7 +226,19 @@ def assert_same(actual, expected, rtol=1e-3, atol=1e-5):
 
 @functools.cache
 def node_cases():
-    """Return ONNX's conformance cases for single ops, by name."""
+    """Return ONNX's conformance cases for single ops by name, but for those whose data a later `onnx` has corrected."""
+    return {name: case for name, case in all_node_cases().items() if not case_marks(name)}
+
+
+def case_marks(name):
+    """Return the marks that skip a conformance case, if the installed `onnx` has wrong data for it."""
+    releases = [release for pattern, release in _CORRECTED_IN.items() if re.search(pattern, name)]
+    return [needs(onnx, release, "the corrected case") for release in releases if is_older(onnx, release)]
+
+
+@functools.cache
+def all_node_cases():
+    """Return all the conformance cases for single ops that the installed `onnx` has, by name."""
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings(action="ignore"):

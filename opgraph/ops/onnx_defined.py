@@ -48,8 +48,8 @@ class OnnxDefined(Op):
     is_registered = False  # The shape rule is borrowed, so it may miss requirements.
     input_dtypes: ClassVar[InputDtypes] = (0,)  # All inputs have the element type of the first.
 
-    def _definition(self, inputs: Sequence[object], output_count: int) -> Foreign:
-        """Return the op that stands for ONNX's definition, on a node with these inputs and this many outputs."""
+    def _definition(self, inputs: Sequence[object], output_count: int | None = None) -> Foreign:
+        """Return the op that stands for ONNX's definition, on a node with these inputs and outputs (by default all)."""
         # The definition is read with the ONNX importer, which is built on the ops and loads the `onnx` package.
         from opgraph.formats.onnx.reading.definitions import foreign_op_for
 
@@ -66,13 +66,11 @@ class OnnxDefined(Op):
 
     def compute(self, *inputs: Datum) -> tuple[Datum, ...]:
         all_inputs = self._with_absent_inputs(inputs)
-        _, max_outputs = self.outputs
-        return self._definition(all_inputs, max_outputs).compute(*all_inputs)
+        return self._definition(all_inputs).compute(*all_inputs)
 
     def decompose(self, *inputs: Value | None) -> tuple[Value, ...] | None:
         all_inputs = self._with_absent_inputs(inputs)
-        _, max_outputs = self.outputs
-        definition = self._definition(all_inputs, max_outputs)
+        definition = self._definition(all_inputs)
         if not isinstance(definition, Call):  # ONNX has no function body for the op.
             return None
         body = definition.body([None if x is None else x.local_type for x in all_inputs])

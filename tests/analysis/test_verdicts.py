@@ -8,7 +8,7 @@ import pytest
 import opgraph as og
 from opgraph.dims import at_least
 from tests.analysis.support import runs
-from tests.support import parse
+from tests.support import needs_opset, parse
 
 # These nodes compute `at`, the positions from 0 to N - 1.
 POSITIONS = "n = Size(x)  zero = Constant<value_int=0>()  one = Constant<value_int=1>()  at = Range(zero, n, one)"
@@ -120,7 +120,7 @@ def test_a_requirement_is_decided(name):
     assert sizes.accepts({"N": good}) is True and sizes.accepts({"N": bad}) is False
 
 
-@pytest.mark.parametrize("name", UNDECIDED)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs_opset(case[1])) for name, case in UNDECIDED.items()])
 def test_what_only_the_runtime_refuses_is_not_accepted(name):
     text, opset, good, bad = UNDECIDED[name]
     model = parse(text, opset)

@@ -52,4 +52,4 @@ def test_outputs_are_declared_at_the_new_sizes():
 
 def test_a_model_with_a_fault_of_its_own_still_converts():
     onnx.save(parse(ADD.replace("N,W", "1,2")), "in.onnx")
-    assert main(["convert", "in.onnx", "out.onnxtxt"]) == 0
+    assert main(["convert", "in.onnx", "out.textproto"]) == 0

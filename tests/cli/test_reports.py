@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import opgraph as og
-from tests.support import parse
+from tests.support import needs_quoted_dims, parse
 
 # This model has some shape arithmetic, and an If whose branches give different shapes.
 BRANCHES = """(float[N,L] x, bool wide) => (y) <int64[1] one={1}, int64[1] rest={-1}> {
@@ -43,7 +43,11 @@ def test_info(run):
         ("(float[N] x, float[3] z) => (y) { y = MatMul(x, z) }", "runs only at N=3"),
         ("(float[] x) => (y) { y = Relu(x) }", "has no shape"),
         ("(float[2] x, float[2] w={1,2}) => (y) { y = Add(x, w) }", "lists 1 weight among"),
-        ('(float[N] x, float["N + 1"] z) => (y) { y = Concat<axis=0>(x, z) }', "takes it as a plain name"),
+        pytest.param(
+            '(float[N] x, float["N + 1"] z) => (y) { y = Concat<axis=0>(x, z) }',
+            "takes it as a plain name",
+            marks=needs_quoted_dims,
+        ),
         (BRANCHES, "depends on the input 'wide'"),
     ],
 )

@@ -7,13 +7,14 @@ import subprocess
 import sys
 
 import attrs
+import numpy as np
 import onnx
 import pytest
 
 import opgraph as og
 from opgraph.cli import output
 from opgraph.progress import track
-from tests.support import ROOT, parse
+from tests.support import ROOT, is_older, parse
 
 # Each name stands for a module and all the modules in it.
 NEVER_NEEDED = """
@@ -22,6 +23,8 @@ NEVER_NEEDED = """
     opgraph.analysis.codegen opgraph.analysis.receptive_fields opgraph.formats.drawing opgraph.formats.openvino
     opgraph.formats.onnx.contrib.table opgraph.formats.onnx.ml
 """
+if is_older(np, "2.0"):  # It always imports this module itself.
+    NEVER_NEEDED = NEVER_NEEDED.replace("numpy.random", "")
 REWRITING = "opgraph.passes.pipelines opgraph.passes.rewrite opgraph.passes.canonicalize opgraph.passes.fusion"
 ANALYSES = "opgraph.analysis.sizes opgraph.analysis.costs.counting opgraph.comparison"
 WRITING = "opgraph.formats.onnx.writing"

@@ -8,14 +8,24 @@ import onnx
 import pytest
 
 import opgraph as og
-from tests.support import parse
+from tests.support import needs, needs_text_writer, parse
 
 # This is a small model with one weight, in ONNX's text syntax.
 MODEL_TEXT = "(float[N,2] x) => (float[N,2] y) <float[2] w={1,2}> { y = Mul(x, w) }"
 
 
 @pytest.mark.parametrize(
-    "suffix", [".pbtxt", ".prototxt", ".txtpb", ".textproto", ".json", ".onnxjson", ".onnxtext", ".onnxtxt"]
+    "suffix",
+    [
+        ".pbtxt",
+        ".prototxt",
+        pytest.param(".txtpb", marks=needs(onnx, "1.19", "this extension")),
+        ".textproto",
+        ".json",
+        ".onnxjson",
+        pytest.param(".onnxtext", marks=needs_text_writer),
+        pytest.param(".onnxtxt", marks=needs_text_writer),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
 def test_every_extension_that_onnx_writes(suffix, tmp_path):

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 import opgraph as og
 from opgraph.cli import main
+from tests.support import needs_text_writer
 
 RNG = np.random.default_rng(0)
 # This is the input on which saved models are run.
@@ -215,6 +216,7 @@ def test_data_that_was_never_loaded_is_neither_overwritten_nor_left_behind(tmp_p
         og.save(graph, "other/m.onnx")
 
 
+@needs_text_writer
 def test_the_text_syntax_refuses_what_it_cannot_hold(tmp_path):
     text = "g (float[4] x) => (float[4] y) { d = DequantizeLinear(w, s) y = Add(x, d) }"
     narrow = model_of(text, 21, w=np.arange(4).astype(ml_dtypes.int4), s=np.float32(1))
@@ -233,6 +235,7 @@ def test_the_text_syntax_refuses_what_it_cannot_hold(tmp_path):
     assert not (tmp_path / "m.onnxtxt").exists()
 
 
+@needs_text_writer
 def test_the_text_syntax_keeps_metadata_and_doc_strings_in_comments(tmp_path):
     branch = "b () => (float[2] t) {{ t = {}(x) }}".format
     text = f"""g (float[2] x, bool c) => (float[2] y) {{
@@ -267,6 +270,7 @@ def test_the_text_syntax_keeps_metadata_and_doc_strings_in_comments(tmp_path):
     assert len(onnx.parser.parse_model((tmp_path / "m.onnxtxt").read_text()).graph.node) == 3
 
 
+@needs_text_writer
 def test_metadata_in_comments_follows_its_node_when_the_text_is_edited(tmp_path):
     graph = og.load(model_of("g (float[2] x) => (float[2] y) { h = Neg(x) y = Abs(h) }"))
     graph.value("h").node.metadata["device"] = "cpu"
@@ -282,6 +286,7 @@ def test_metadata_in_comments_follows_its_node_when_the_text_is_edited(tmp_path)
             og.load(path)
 
 
+@needs_text_writer
 def test_the_text_syntax_holds_special_floats():
     weights = np.float32([np.nan, -np.nan, np.inf, -0.0, 1e-45])
     og.save(og.load(model_of("g (float[5] x) => (float[5] y) { y = Add(x, w) }", w=weights)), "m.onnxtxt")

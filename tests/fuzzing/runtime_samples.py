@@ -6,9 +6,8 @@ come from one seeded generator, in the order in which the samples are listed.
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
-import onnx
-from onnx import helper
 
 MICROSOFT = "com.microsoft"
 
@@ -63,7 +62,7 @@ def attention_samples():
     yield Sample("Attention", [x, floats(16, 24), floats(24)], heads | {"qkv_hidden_sizes": [6, 6, 12]})
     yield Sample(
         "QAttention",
-        [uint8s(3, 5, 16), uint8s(16, 48), b, scale() / 4, scale(48) / 4, mask, uint8s(), uint8s(48)],
+        [uint8s(3, 5, 16), uint8s(16, 48), b, scale() / np.float32(4), scale(48) / 4, mask, uint8s(), uint8s(48)],
         heads,
     )
     yield Sample(
@@ -171,7 +170,7 @@ def packed_samples():
     yield Sample("MatMulNBits", [x, uint8s(6, 3, 4), scale(6, 3), uint8s(6, 1)], sizes | {"bits": 2})
     yield Sample("MatMulNBits", [x, uint8s(6, 3, 16), scale(6, 3) / 16], sizes | {"bits": 8})
     yield from (Sample("MatMulBnb4", [x, uint8s(120), scale(15)], sizes | {"quant_type": n}) for n in (0, 1))
-    ids, int4 = np.array([[0, -1, 3]]), helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+    ids, int4 = np.array([[0, -1, 3]]), ml_dtypes.int4
     yield Sample("GatherBlockQuantized", [uint8s(5, 16), ids, scale(5, 2)], {"block_size": 16})
     yield Sample("GatherBlockQuantized", [uint8s(5, 24), ids, scale(5, 3), uint8s(5, 2)], {"block_size": 16})
     yield Sample("GatherBlockQuantized", [uint8s(5, 32), ids, scale(5, 2), uint8s(5, 2)], {"block_size": 16, "bits": 8})

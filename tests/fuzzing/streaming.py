@@ -14,7 +14,7 @@ import opgraph as og
 from tests.fuzzing import runtime, streams
 from tests.fuzzing.conversions import is_runtime_limitation
 from tests.fuzzing.differences import describe_difference
-from tests.support import session
+from tests.support import assert_close, session
 from tests.transforms.static.support import with_hostile_padding
 
 MAX_EXTRA_WORK = 1.3  # A step's multiply-accumulates may be so many times its share of a whole run's.
@@ -109,7 +109,7 @@ def check_chain_of_layers(seed):
             outputs = stream.run(lambda step_feed: step.run(None, step_feed), feed, padding=hostile_chunk)
             for actual, (name, array) in zip(outputs, expected.items(), strict=True):
                 message = f"{name} with a chunk of {stream.chunk}, at {sizes}"
-                np.testing.assert_allclose(actual, array, 1e-4, 1e-4, err_msg=message, strict=True)
+                assert_close(actual, array, 1e-4, 1e-4, err_msg=message)
             compared += 1
     share = share_of_work(model, stream)
     assert stream.macs <= MAX_EXTRA_WORK * share, f"a chunk of {stream.chunk} costs {stream.macs}, not {share}"

@@ -10,7 +10,7 @@ import sympy
 
 import opgraph as og
 from opgraph import errors, ops
-from tests.support import assert_same, op_names, run_ort
+from tests.support import assert_same, is_older, needs, op_names, run_ort
 
 
 def assert_as_numpy(function, *arrays, shapes=None):
@@ -26,7 +26,8 @@ def assert_as_numpy(function, *arrays, shapes=None):
     expected = np.asarray(function(*arrays))
     assert_same(og.evaluate(graph, feed), [expected])
     assert_same(run_ort(graph, feed), [expected])
-    if None not in shapes:
+    # An older `onnx` infers a wrong size for some slices of an empty axis.
+    if None not in shapes and not (is_older(onnx, "1.24") and 0 in arrays[0].shape):
         onnx.checker.check_model(og.to_onnx(graph), full_check=True)
         sizes = {}
         for x, shape in zip(arrays, shapes):
@@ -203,6 +204,7 @@ def test_minus_one_in_a_concatenated_shape_means_what_its_place_says():
         og.PartialShape() + [1]  # noqa: RUF005
 
 
+@needs(np, "2.0", "`mT`")
 def test_ndim_and_mT():
     assert_as_numpy(lambda x: x.mT * x.ndim, numbers(2, 3, 4))
     assert_as_numpy(lambda x: x.mT @ x, numbers(2, 3))

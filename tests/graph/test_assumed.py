@@ -10,7 +10,7 @@ import sympy
 import opgraph as og
 from opgraph import ops
 from opgraph.errors import EvaluationError, FormatError, ShapeError, UsageError
-from tests.support import assert_same, op_names, run_ort
+from tests.support import assert_same, needs_text_writer, op_names, run_ort
 
 H, W = sympy.symbols("H W", integer=True)
 
@@ -148,7 +148,7 @@ def test_a_graph_that_calls_the_model_assumes_the_same():
         model(og.parameter("z", "float32", [1, None, 2]))
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.onnxtxt"])
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml", pytest.param("model.onnxtxt", marks=needs_text_writer)])
 def test_a_saved_model_keeps_what_it_assumes(tmp_path, name):
     graph = cropping("H % 4 == 0 and H + 'the width' <= 11", ["N", "H", "the width"])
     graph.assume({"N": "1..8"})

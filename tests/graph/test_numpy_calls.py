@@ -7,7 +7,9 @@ import pytest
 
 import opgraph as og
 from opgraph import errors, ops
+from tests.support import needs
 
+needs_numpy_2 = needs(np, "2.1", "this call")
 ARRAY = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
@@ -20,12 +22,13 @@ def x():
     "call",
     [
         "np.reshape(x, (4, -1))",
-        "np.reshape(x, shape=24, order='C', copy=True)",
+        pytest.param("np.reshape(x, shape=24, order='C', copy=True)", marks=needs_numpy_2),
+        "np.reshape(x, 24, order='C')",
         "np.transpose(x)",
-        "np.permute_dims(a=x, axes=(1, -1, 0))",
-        "np.matrix_transpose(x)",
-        "np.linalg.matrix_transpose(x)",
-        "np.astype(x, np.int32, copy=False)",
+        pytest.param("np.permute_dims(a=x, axes=(1, -1, 0))", marks=needs_numpy_2),
+        pytest.param("np.matrix_transpose(x)", marks=needs_numpy_2),
+        pytest.param("np.linalg.matrix_transpose(x)", marks=needs_numpy_2),
+        pytest.param("np.astype(x, np.int32, copy=False)", marks=needs_numpy_2),
         "np.sum(x, 1, np.float64, None, True)",
         "np.mean(x, axis=(0, 2))",
         "np.amax(x, 0)",

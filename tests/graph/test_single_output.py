@@ -8,6 +8,7 @@ import pytest
 
 import opgraph as og
 from opgraph import nn, ops
+from tests.support import needs
 
 DATA = np.array([[[1, 3, 8, 2]]], np.float32)
 MAXIMA, MEANS = np.array([[[3, 8]]], np.float32), np.array([[[2, 5]]], np.float32)
@@ -24,6 +25,7 @@ def run(graph):
 
 
 @pytest.mark.parametrize(("node_class", "expected"), CLASSES)
+@needs(np, "2.0", "`mT`")
 def test_operators_and_methods_agree_with_numpy(node_class, expected):
     def expressions(y):
         ones = np.ones(2, np.float32)

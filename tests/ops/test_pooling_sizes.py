@@ -297,7 +297,7 @@ def test_unpooling_refuses_a_matrix_of_sizes():
 
 @pytest.mark.parametrize(("dtype", "scale"), [("uint32", 2**29), ("bfloat16", 1)])
 def test_onnx_runtime_runs_a_maximum_in_a_type_that_its_reductions_lack(dtype, scale):
-    x, data = parameter("float32"), image(1, 2, 5, 7) * scale
+    x, data = parameter("float32"), image(1, 2, 5, 7) * np.float32(scale)
     maxima, indices = ops.AdaptiveMaxPool(output_size=[2, 3], with_indices=True)(x.astype(dtype))
     graph = og.Graph([x], [maxima.astype("float32"), indices])
     assert_same(run_ort(graph, {"x": data}), slow_pool(data, [2, 3])[1:])

@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from tests.support import op_names, run_ort
+from tests.support import needs_opset, op_names, run_ort
 
 
 def range_graph(dtype, stash_type):
@@ -24,7 +24,7 @@ def test_float16_is_computed_in_the_stash_type(stash_type, expected):
     assert result.dtype == np.float16 and result[2049] == expected
 
 
-@pytest.mark.parametrize("opset", [9, 22, 27])
+@pytest.mark.parametrize("opset", [9, 22, pytest.param(27, marks=needs_opset(27))])
 @pytest.mark.parametrize("stash_type", ["float32", "float64"])
 def test_every_opset_computes_in_the_stash_type(stash_type, opset):
     model = og.to_onnx(range_graph("float16", stash_type), opset=opset)

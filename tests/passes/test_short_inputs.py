@@ -4,11 +4,12 @@ The runtime pools an input that is shorter than the window, which the spec forbi
 """
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from tests.analysis.support import load_and_apply
-from tests.support import assert_same, op_names, parse, run_ort, session
+from tests.support import assert_same, needs, op_names, parse, run_ort, session
 
 # These are the initializers of the models in BODIES.
 NUMBERS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3},
@@ -51,6 +52,7 @@ def test_an_output_is_not_declared_with_a_size_that_needs_the_window_to_fit():
     assert_same_on_short_inputs(og.to_onnx(graph), model)
 
 
+@needs(onnx, "1.24", "a function body of Mish that opset 13 cannot express")
 def test_a_conversion_does_not_drop_a_branch_whose_window_overhangs():
     model = parse(f"""(float[1, 1, 2] x, bool c) => (y) {{ y = If(c) <
         then_branch = a () => (m) {{ {POOLED} m = Mish(p) }}, else_branch = b () => (n) {{ n = Neg(x) }}> }}""")

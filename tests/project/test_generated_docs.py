@@ -18,13 +18,15 @@ from opgraph.ops.onnx_defined import OnnxDefined
 from tests.formats.onnx.test_conformance import FAILING
 from tests.project import api_reference, op_reference
 from tests.project.surface import surface
-from tests.support import ROOT, node_cases, parse, to_arrays
+from tests.support import ROOT, needs, node_cases, parse, to_arrays
 
 UPDATING = bool(os.environ.get("OPGRAPH_UPDATE_DOCS"))
 same_onnx = pytest.mark.skipif(
     not UPDATING and f"`onnx` {onnx.__version__}" not in (ROOT / "docs/onnx-ops.md").read_text(),
     reason="the tables were generated with another version of onnx",
 )
+
+pytestmark = needs(onnx, "1.24", "the ops and conformance cases that the generated pages list")
 
 
 def assert_current(name, text, part="", whole=False):

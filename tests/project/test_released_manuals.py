@@ -16,7 +16,7 @@ import pytest
 
 from opgraph.cli import main
 from tests.project.surface import surface
-from tests.support import ROOT
+from tests.support import ROOT, needs_opset
 
 RELEASES = {"0.1.0": "d8bf58d", "0.2.0": "e56e810"}
 USAGE_ERROR = 2
@@ -94,6 +94,7 @@ def is_compatible(old, new):
     return kept == before and all("=" in added or "*" in added for added in after[len(before) :])
 
 
+@needs_opset(29)
 def test_the_names_that_released_manuals_show_are_unchanged():
     today = entries(surface())
     released = entries((ROOT / "tests/project/released_names.txt").read_text().splitlines())

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import opgraph as og
-from tests.support import ROOT, run_ort
+from tests.support import ROOT, assert_close, run_ort
 
 EXAMPLE = ROOT / "examples/pytorch/front_end.py"
 from_exported = runpy.run_path(EXAMPLE)["from_exported"]
@@ -79,7 +79,7 @@ def test_a_converted_program_computes_what_the_module_does(name):
         expected = [tensor.detach().numpy() for tensor in module(*inputs)]
         for results in (og.evaluate(graph, feed).values(), run_ort(graph, feed)):
             for result, wanted in zip(results, expected, strict=True):
-                np.testing.assert_allclose(result, wanted, atol=1e-5, strict=True)
+                assert_close(result, wanted, atol=1e-5)
 
 
 def test_shapes_come_back_in_the_symbols_of_the_program():

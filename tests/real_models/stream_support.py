@@ -9,7 +9,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.transforms.common import FUSION_PASSES
 from tests.fuzzing.streaming import MAX_EXTRA_WORK, hostile_chunk, share_of_work
-from tests.support import SHARED, session
+from tests.support import SHARED, assert_close, session
 from tests.transforms.static.support import random_feeds
 
 # The least chunk of each model in `../shared/streams`, which is the product of its strides.
@@ -39,7 +39,7 @@ def assert_exact(stream, run_step, runs):
     greatest = 0
     for feeds, expected_outputs in runs:
         for actual, expected in zip(stream.run(run_step, feeds, padding=hostile_chunk), expected_outputs, strict=True):
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
+            assert_close(actual, expected, rtol=0, atol=1e-4)
             greatest = max(greatest, np.abs(actual - expected).max())
     return greatest
 

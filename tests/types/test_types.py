@@ -7,7 +7,9 @@ import pytest
 
 import opgraph as og
 from opgraph import ElementType, PartialShape
+from opgraph.formats.onnx.installed import MISSING_DTYPES
 from opgraph.types.element_type import ONNX_ELEMENT_TYPES, element_type_from_numpy
+from tests.support import needs
 
 
 def test_the_partial_shape_methods_of_ngraph():
@@ -53,7 +55,8 @@ def test_element_types():
     assert og.Tensor([0.0]) != og.Tensor([-0.0]) and og.Tensor([np.nan]) == og.Tensor([np.nan])
 
 
+@needs(onnx, "1.19", "the dtypes of ml_dtypes")
 def test_onnx_codes_agree_with_the_onnx_package():
     codes = onnx.helper.get_all_tensor_dtypes()
     expected = {code: element_type_from_numpy(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes}
-    assert {0: "dynamic"} | expected == ONNX_ELEMENT_TYPES
+    assert {0: "dynamic"} | expected == {code: x for code, x in ONNX_ELEMENT_TYPES.items() if x not in MISSING_DTYPES}

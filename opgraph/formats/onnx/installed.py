@@ -67,6 +67,10 @@ MISSING_DTYPES = frozenset(dtype for dtype, since in IR_VERSION_BY_DTYPE.items()
 HAS_ML_DTYPES = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16).name == "bfloat16"
 """Whether `onnx` holds types such as bfloat16 as opgraph does. Release 1.18 uses float32 or integers in their place."""
 
+TEXT_SYNTAX_RELEASE = "1.23"
+HAS_EXACT_TEXT_SYNTAX = onnx.IR_VERSION >= 14  # These came with the same release.
+"""Whether `onnx` prints a model without loss. Earlier releases round floats to six digits, in attributes too."""
+
 
 def needs_release(release: str | None) -> str:
     """Return the end of a sentence about something that the installed `onnx` lacks.

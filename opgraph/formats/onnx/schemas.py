@@ -144,6 +144,14 @@ def op_versions(op_type: str, domain: str = "") -> list[int]:
     return versions
 
 
+def formal_types(spec: OpSpec, formal: defs.OpSchema.FormalParameter) -> frozenset[str]:
+    """Return the types that an input or output may have, such as `tensor(float)`. Its `types` fails in onnx 1.20.0."""
+    for constraint in spec._schema.type_constraints:
+        if constraint.type_param_str == formal.type_str:
+            return frozenset(constraint.allowed_type_strs)
+    return frozenset([formal.type_str])
+
+
 def decode_attribute(attribute: AttributeProto) -> Any:
     """Return an attribute's value, with tuples for lists and `str` for bytes. Tensors and graphs stay messages."""
     if attribute.type == _INTS:  # These two types are by far the most common, so they take a short cut.

@@ -14,14 +14,15 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 from google.protobuf import json_format, message, text_format
-from onnx import GraphProto, ModelProto, TensorProto, serialization
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, serialization
 
 from opgraph.errors import FormatError, LimitError
 from opgraph.formats.model_file import ModelFile
 from opgraph.formats.onnx.external_data import external_locations, stored_tensors
+from opgraph.formats.onnx.installed import HAS_EXACT_TEXT_SYNTAX, TEXT_SYNTAX_RELEASE, needs_release
 from opgraph.formats.onnx.large_tensors import DataSplicer, EmbeddedTensors, split_model
 from opgraph.formats.onnx.tensors import TensorReader, dtype_from_code
-from opgraph.formats.onnx.text_comments import read_comments, split_comments, write_comments
+from opgraph.formats.onnx.text_comments import read_comments, split_comments, walk_parts, write_comments
 from opgraph.formats.onnx.wire import MAX_MESSAGE_BYTES, WireError, total_size
 from opgraph.progress import track
 
@@ -98,7 +99,12 @@ def parse_model(contents: bytes, encoding: str) -> ModelProto:
     except _PARSE_ERRORS as error:
         has_bytes_message = error.args and isinstance(error.args[0], bytes)
         detail = error.args[0].decode(errors="replace") if has_bytes_message else str(error)
-        raise _not_a_model_error(detail) from None
+        refusal = _not_a_model_error(detail)
+        if encoding == "onnxtxt" and not HAS_EXACT_TEXT_SYNTAX:
+            raise FormatError(f"{refusal}; some of the text syntax {needs_release(TEXT_SYNTAX_RELEASE)}") from None
+        raise refusal from None
+    if encoding == "onnxtxt" and not HAS_EXACT_TEXT_SYNTAX:
+        _clear_integers_of_floats(model)
     read_comments(model, comments)
     return model
 
@@ -160,11 +166,23 @@ def _check_bracket_depth(text: str) -> None:
         raise LimitError(f"brackets are nested deeper than the limit of {_MAX_BRACKET_DEPTH}")
 
 
+def _clear_integers_of_floats(model: ModelProto) -> None:
+    """Repair attributes such as `alpha: float = 1`. An older parser sets their integer too, which makes them invalid."""
+    for _, _, part in walk_parts(model):
+        if isinstance(part, NodeProto):
+            for attribute in part.attribute:
+                if attribute.type == attribute.FLOAT:
+                    attribute.ClearField("i")
+
+
 def _to_text_syntax(model: ModelProto) -> str:
     """Print a model, and refuse it unless parsing the text gives the same tensors back.
 
     The printer reports nothing when it leaves something out, and what it covers depends on the version of `onnx`.
     """
+    if not HAS_EXACT_TEXT_SYNTAX:
+        needs = needs_release(TEXT_SYNTAX_RELEASE)
+        raise FormatError(f"writing the text syntax without loss {needs}; write .onnx, .textproto or .json instead")
     if model.graph.quantization_annotation:
         raise _text_syntax_error("quantization annotations")
     if model.training_info:

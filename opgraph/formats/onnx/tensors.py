@@ -25,12 +25,19 @@ from opgraph.formats.onnx.large_tensors import (
 )
 from opgraph.formats.weights import RegionLoader, SideFile, TensorBytes, WeightLayout, from_bytes, to_bytes
 from opgraph.types import Array, ElementType, Tensor
-from opgraph.types.element_type import NUMPY_TYPES, ONNX_ELEMENT_TYPES
+from opgraph.types.element_type import ONNX_ELEMENT_TYPES
 from opgraph.types.shape import MAX_RANK
 
 # ONNX's code for each element type that the installed `onnx` has, as in `TensorProto.data_type`.
 DTYPE_CODES = {dtype: code for code, dtype in ONNX_ELEMENT_TYPES.items() if dtype not in MISSING_DTYPES}
 _BITS_BY_CODE = {code: dtype.bits for code, dtype in ONNX_ELEMENT_TYPES.items()}
+_FIELD_DTYPES = {
+    "float_data": "float32",
+    "double_data": "float64",
+    "int32_data": "int32",
+    "int64_data": "int64",
+    "uint64_data": "uint64",
+}
 
 # The most weights that a model can hold itself. This is protobuf's limit, less some room for the graph.
 MAX_INLINE_BYTES = 2**31 - 2**26
@@ -183,18 +190,24 @@ def _wrong_length_error(proto: TensorProto, dtype: ElementType, expected: int, a
 
 
 def _decode_typed_field(proto: TensorProto) -> Array:
-    dtype = ONNX_ELEMENT_TYPES[proto.data_type]
-    try:
-        if dtype in NUMPY_TYPES:
-            return numpy_helper.to_array(proto).astype(dtype.numpy, copy=False)
-        # Each entry has the bits of an element, or a byte of packed ones. The dtype that `numpy_helper` would give to
-        # them depends on the release of `onnx`.
-        entries = np.array(proto.int32_data, np.int32).astype(f"u{dtype.numpy.itemsize}")
-        if dtype.bits < 6:
-            return from_bytes(entries, dtype, tuple(proto.dims))
-        return (entries & (2**dtype.bits - 1)).astype(entries.dtype).view(dtype.numpy).reshape(proto.dims)
-    except (ValueError, TypeError) as error:
-        raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
+    """Decode a field such as `float_data`. What `numpy_helper` makes of one depends on the release of `onnx`."""
+    dtype, shape = ONNX_ELEMENT_TYPES[proto.data_type], tuple(proto.dims)
+    if proto.HasField("segment"):
+        raise FormatError(f"tensor {proto.name!r} is malformed: it holds only a segment of its data")
+    if dtype is ElementType.STRING:
+        try:
+            return np.array([item.decode() for item in proto.string_data], object).reshape(shape)
+        except UnicodeDecodeError as error:
+            raise FormatError(f"tensor {proto.name!r} is malformed: {error}") from None
+    field = helper.tensor_dtype_to_field(proto.data_type)
+    entries = np.asarray(getattr(proto, field), _FIELD_DTYPES[field])
+    if dtype.bits < 6:  # Each entry is a byte of packed elements.
+        return from_bytes(entries.astype(np.uint8), dtype, shape)
+    if dtype.is_float and dtype.bits < 32:  # Each entry has the bits of one element.
+        entries = (entries & (2**dtype.bits - 1)).astype(f"u{dtype.numpy.itemsize}")
+    elif dtype.is_integer or dtype is ElementType.BOOL:
+        entries = entries.astype(dtype.numpy, copy=False)
+    return entries.view(dtype.numpy).reshape(shape)  # This also pairs the parts of complex numbers.
 
 
 class TensorWriter:

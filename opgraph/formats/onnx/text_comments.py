@@ -80,13 +80,13 @@ def _parts(model: ModelProto) -> dict[_Key, _Part]:
     """Return each message that can have metadata and a doc string, but for the model itself."""
     counts: Counter[tuple[str, str | bytes]] = Counter()
     parts = {}
-    for kind, name, part in _walk(model):
+    for kind, name, part in walk_parts(model):
         parts[kind, decode_text(name), counts[kind, name]] = part
         counts[kind, name] += 1
     return parts
 
 
-def _walk(model: ModelProto) -> Iterator[tuple[str, str, _Part]]:
+def walk_parts(model: ModelProto) -> Iterator[tuple[str, str, _Part]]:
     """Yield the kind, name and message of each part. The main graph's come first, and so have no `occurrence`."""
     pending: deque[GraphProto | FunctionProto] = deque([model.graph, *model.functions])
     while pending:

@@ -206,10 +206,11 @@ class RoiAlign(Op):
     def _taps(self, start: float, end: float, bins: int, size: int) -> list[tuple[Array, Array]]:
         """Return the pixel indices and the weights of the two taps along one axis, each as `[bins, samples]`."""
         is_half_pixel = self.coordinate_transformation_mode == "half_pixel"
-        bin_size = (end - start if is_half_pixel else max(end - start, 1)) / bins
+        as_float = type(start)  # numpy 1 would widen a float32 scalar that meets a Python number.
+        bin_size = (end - start if is_half_pixel else max(end - start, as_float(1))) / as_float(bins)
         samples = self.sampling_ratio if self.sampling_ratio > 0 else max(math.ceil(bin_size), 0)
         offsets_in_bins = np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)
-        positions = start - (0.5 if is_half_pixel else 0) + bin_size * offsets_in_bins
+        positions = start - as_float(0.5 if is_half_pixel else 0) + bin_size * offsets_in_bins
         is_near_image = (positions >= -1) & (positions <= size)  # A sample that is further out counts as 0.
         positions = np.clip(positions, 0, size - 1)
         below = positions.astype(np.intp)

@@ -37,6 +37,7 @@ from opgraph.ops.common.attributes import check_choice
 from opgraph.ops.common.checks import expect_nonempty, unknown_dims
 from opgraph.types import Array, ElementType, Tensor, TensorType
 
+_WHOLE_AXIS = np.array([0, 1], np.float32)  # The default region of interest.
 _CROP = "tf_crop_and_resize"
 _COORDINATE_MODES = (
     "half_pixel",
@@ -152,7 +153,7 @@ class Resize(Op):
         new_sizes, factors = _new_sizes_and_scales(self, old_sizes, scales, sizes)
         copied = _copied_axes(self, old_sizes, new_sizes, factors)
         is_crop = self.coordinate_transformation_mode == _CROP
-        regions = widen_floats(roi).reshape(2, -1).T if is_crop and roi is not None else [(0, 1)] * len(axes)
+        regions = widen_floats(roi).reshape(2, -1).T if is_crop and roi is not None else [_WHOLE_AXIS] * len(axes)
         interpolates = self.mode != "nearest"
         interpolates_integers = interpolates and x.dtype.kind in "iu"
 
@@ -338,7 +339,7 @@ def _apply_aspect_ratio_policy(
     if op.keep_aspect_ratio_policy == "stretch":
         return requested, scales
     scale = min(scales) if op.keep_aspect_ratio_policy == "not_larger" else max(scales)
-    return [math.floor(scale * np.float32(size) + 0.5) for size in old_sizes], [scale] * len(old_sizes)
+    return [math.floor(scale * np.float32(size) + np.float32(0.5)) for size in old_sizes], [scale] * len(old_sizes)
 
 
 def _copied_axes(op: Resize, old_sizes: list[int], new_sizes: list[int], scales: list[np.float32]) -> list[bool]:
@@ -360,10 +361,12 @@ def _input_positions(op: Resize, size: int, new_size: int, scale: np.float32, re
         case "pytorch_half_pixel" if new_size == 1:
             return indices
         case "half_pixel_symmetric":
-            offset = size / 2 * (1 - new_size / (scale * size))  # ONNX Runtime computes the rest in float64.
+            # ONNX Runtime computes the offset in float32, and the rest in float64.
+            adjustment = np.float32(new_size) / (scale * np.float32(size))
+            offset = np.float32(size / 2) * (np.float32(1) - adjustment)
             return (offset + (indices.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
         case "tf_crop_and_resize":
-            start, end = region
+            start, end = np.reshape(region, (2, 1))  # numpy 1 would promote scalars in other ways than vectors.
             steps = indices if new_size > 1 else indices + 0.5  # A single output lies in the middle of the region.
             return start * (size - 1) + steps * (end - start) * (size - 1) / max(new_size - 1, 1)
     return (indices + 0.5) / scale - 0.5

@@ -9,7 +9,7 @@ import pytest
 
 import opgraph as og
 from opgraph.formats.onnx import backend
-from tests.support import assert_same, node_cases, rebuild_graph, to_arrays
+from tests.support import all_node_cases, assert_same, case_marks, node_cases, rebuild_graph, to_arrays
 
 # The expected outputs of the tests that match these patterns are not reproduced, for the reasons given.
 FAILING = {
@@ -36,7 +36,7 @@ def assert_consistent(graph, outputs):
             assert value.shape.compatible(array.shape) and value.dtype in ("dynamic", og.ElementType(array.dtype))
 
 
-@pytest.mark.parametrize("name", node_cases())
+@pytest.mark.parametrize("name", [pytest.param(name, marks=case_marks(name)) for name in all_node_cases()])
 def test_node_case(name):
     """Check one node test as it is, with inputs of unknown rank, and with all but the first input constant."""
     case = node_cases()[name]

@@ -11,7 +11,7 @@ import pytest
 import opgraph as og
 from opgraph.cli import main
 from tests.analysis.support import assert_sound, feed_for
-from tests.support import assert_same, parse, run_ort
+from tests.support import assert_same, needs_opset, parse, run_ort
 
 # Each case is some constants, a disputed node on them that must not be folded, and the opset.
 CORNERS = [
@@ -97,6 +97,7 @@ def test_a_window_larger_than_its_input_is_accepted_on_request(op, tmp_path, cap
 
 
 @pytest.mark.parametrize(("state", "shape"), [(2, "[1, 2, L]"), (5, "[?, ?, ?]")])
+@needs_opset(27)
 def test_a_convolutions_state_of_another_length(state, shape):
     inputs = f"float[1, 2, L] x, float[2, 1, 3] w, float[1, 2, {state}] past"
     graph = og.load(parse(f'({inputs}) => (y, z) {{ y, z = CausalConvWithState(x, w, "", past) }}', 27))

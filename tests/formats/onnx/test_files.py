@@ -8,7 +8,16 @@ from onnx import helper, numpy_helper
 import opgraph as og
 from opgraph import errors
 from opgraph.formats.onnx import op_spec, read_node
-from tests.support import assert_same, grade_shapes, parse, run_ort, runtime_shapes
+from tests.support import (
+    assert_same,
+    grade_shapes,
+    needs_opset,
+    needs_text_writer,
+    parse,
+    run_ort,
+    runtime_shapes,
+    to_arrays,
+)
 
 # This is the type of a valid input for a pooling over three axes.
 VOLUME = og.TensorType("float32", [1, 1, 4, 4, 4])
@@ -144,7 +153,7 @@ def test_nothing_is_dropped_by_an_edit():
     assert og.to_onnx(graph) == model
 
 
-@pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
+@pytest.mark.parametrize("suffix", [pytest.param(".onnxtxt", marks=needs_text_writer), ".textproto", ".json"])
 def test_text_forms_load_with_crlf_and_a_byte_order_mark(suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
     og.save(og.load(parse("(float[N] x) => (float[N] y) <float w = {3}> { y = Mul(x, w) }")), path)
@@ -152,11 +161,22 @@ def test_text_forms_load_with_crlf_and_a_byte_order_mark(suffix, tmp_path):
     assert og.evaluate(og.load(path), {"x": [2]})["y"] == 6
 
 
-@pytest.mark.parametrize("dtype", ["int4", "uint2", "float4_e2m1fn", "float6_e2m3fn", "bfloat16", "bool", "complex64"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "int4",
+        pytest.param("uint2", marks=needs_opset(25)),
+        "float4_e2m1fn",
+        pytest.param("float6_e2m3fn", marks=needs_opset(28)),
+        "bfloat16",
+        "bool",
+        "complex64",
+    ],
+)
 def test_tensors_are_packed_as_onnx_does(dtype):
     data = np.array([1, 0, 1, 1, 0], og.ElementType(dtype).numpy)
     model = og.to_onnx(og.Graph([], [og.constant(data)]))
-    assert_same([numpy_helper.to_array(model.graph.initializer[0]), og.load(model).outputs[0].constant], [data, data])
+    assert_same([*to_arrays(model.graph.initializer), og.load(model).outputs[0].constant], [data, data])
     onnx.checker.check_model(model)
 
 

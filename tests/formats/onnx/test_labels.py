@@ -12,7 +12,7 @@ import pytest
 import opgraph as og
 from opgraph.cli import main
 from tests.analysis.support import assert_sound, load_and_apply
-from tests.support import SHARED, grade_shapes, needs_shared, parse
+from tests.support import SHARED, grade_shapes, needs_quoted_dims, needs_shared, parse
 
 # The mask of this decoder is labeled "old + 1", but its real length is `old + new`.
 DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?] y, int64[1] added) {
@@ -20,6 +20,7 @@ DECODER = """(float[new] x, float[old] cache, float["old + 1"] mask) => (float[?
     total = Shape(mask)  before = Shape(cache)  added = Sub(total, before) }"""
 
 
+@needs_quoted_dims
 def test_a_label_is_one_symbol_that_conditions_relate_to_the_others():
     assert_sound(DECODER, {"new": 5, "old": 3, "old + 1": 8}, {"new": 1, "old": 3, "old + 1": 4})
     sizes = og.valid_sizes(og.load(parse(DECODER)))
@@ -28,6 +29,7 @@ def test_a_label_is_one_symbol_that_conditions_relate_to_the_others():
     assert sizes.accepts({"new": 5, "old": 3, "old + 1": 4}) is False
 
 
+@needs_quoted_dims
 def test_sizes_mentions_only_a_label_that_is_not_borne_out(tmp_path, capsys):
     onnx.save(parse(DECODER), tmp_path / "m.onnx")
     assert main(["sizes", str(tmp_path / "m.onnx")]) == 0
@@ -39,6 +41,7 @@ def test_sizes_mentions_only_a_label_that_is_not_borne_out(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("producer", ["pytorch", "opgraph"])
+@needs_quoted_dims
 def test_names_and_formulas_stay_what_they_are_in_a_written_file(producer):
     model = parse(DECODER)
     model.producer_name = producer
@@ -50,6 +53,7 @@ def test_names_and_formulas_stay_what_they_are_in_a_written_file(producer):
     assert set(reloaded.symbols) == {"old", "new"} and reloaded.value("mask").shape == ["old + new"]
 
 
+@needs_quoted_dims
 def test_a_name_and_a_formula_may_look_alike():
     graph = og.load(parse(DECODER))
     graph.reshape({"x": ["old + 1"]})
@@ -58,6 +62,7 @@ def test_a_name_and_a_formula_may_look_alike():
 
 
 @pytest.mark.parametrize("text", ["old + 1", json.dumps({"a": 1}), json.dumps([1])])
+@needs_quoted_dims
 def test_a_malformed_list_of_formulas_is_refused(text):
     model = parse(DECODER)
     model.metadata_props.add(key="opgraph.formulas", value=text)

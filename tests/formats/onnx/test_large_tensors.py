@@ -28,6 +28,7 @@ from opgraph.formats import model_file
 from opgraph.formats.api import load_path
 from opgraph.formats.onnx import large_tensors, serialization
 from opgraph.formats.onnx.wire import field_header
+from tests.support import needs
 
 LENGTH = 128
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
@@ -294,6 +295,7 @@ def test_parts_of_two_files_in_one_graph(source, tmp_path):
 
 
 @pytest.mark.parametrize("length", [8, 64, 1024])
+@needs(onnx, "1.19", "complex numbers in `numpy_helper`")
 def test_chunks_make_up_the_tensor(length, tmp_path):
     model = model_of_many_types()
     graph = og.load(write(tmp_path / "model.onnx", model))

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import opgraph as og
-from tests.support import assert_same, op_counts, run_openvino, run_ort
+from tests.support import assert_same, installed_opsets, needs_opset, op_counts, run_openvino, run_ort
 
 INF, NAN = np.inf, np.nan
 FLOAT8E8M0 = 24  # `TensorProto` has this code from onnx 1.19 on.
@@ -75,6 +75,7 @@ def test_a_missing_bound_of_clip_in_ir(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["bool", "float32"])
 @pytest.mark.parametrize(("opset", "mask_shape"), [(23, (2, 1)), (23, ()), (24, (2, 1)), (25, (1, 2)), (25, (3,))])
+@needs_opset(25)
 def test_a_short_attention_mask_is_broadcast_at_23_and_padded_later(opset, mask_shape, dtype):
     q, k, v, mask = normal(1, 2, 2, 4), normal(1, 2, 3, 4), normal(1, 2, 3, 4), normal(*mask_shape, dtype=dtype)
     full_mask = mask
@@ -88,6 +89,7 @@ def test_a_short_attention_mask_is_broadcast_at_23_and_padded_later(opset, mask_
     assert_meaning_is_kept(model, feed, targets, expected)
 
 
+@needs_opset(24)
 def test_a_full_attention_mask_needs_no_new_nodes():
     inputs = [normal(1, 1, 2, 4), normal(1, 1, 3, 4), normal(1, 1, 3, 4), normal(2, 3)]
     model, _ = one_node("Attention", 23, inputs)
@@ -174,6 +176,7 @@ def test_extreme_attributes_and_values(op_type, inputs, attributes):
         (np.float32([-7]), FLOAT8E8M0, 1, False),
     ],
 )
+@needs_opset(24)
 def test_a_cast_to_8_bit_floats_is_folded_only_where_all_agree(x, to, saturate, is_folded):
     model, feed = one_node("Cast", 24, [x], to=to, saturate=saturate)
     model.graph.node[0].output[0] = "narrow"
@@ -189,7 +192,7 @@ def test_a_cast_to_8_bit_floats_is_folded_only_where_all_agree(x, to, saturate, 
 )
 def test_float64_activations_still_run_at_opsets_without_a_kernel(op_type):
     x = np.float64([-30, -2, -0.5, 0, 0.5, 1, 4, 30])
-    assert_meaning_is_kept(*one_node(op_type, 18, [x]), [9, 13, 15, 17, 21, 22, 24], rtol=1e-6)
+    assert_meaning_is_kept(*one_node(op_type, 18, [x]), installed_opsets(9, 13, 15, 17, 21, 22, 24), rtol=1e-6)
 
 
 def test_other_ops_still_run_at_opsets_without_a_kernel():
@@ -253,12 +256,14 @@ def test_a_grid_of_one_row_lies_at_the_same_corner():
     assert_meaning_is_kept(*one_node("AffineGrid", 20, inputs, constants=[1], align_corners=1), [13])
 
 
+@needs_opset(25)
 def test_masked_scores_stay_infinite_at_an_older_opset():
     q = normal(1, 1, 2, 2)
     model, feed = one_node("Attention", 25, [q, q, q], outputs=4, is_causal=1, qk_matmul_output_mode=2)
     assert_meaning_is_kept(model, feed, [24])
 
 
+@needs_opset(27)
 def test_disputed_nodes_are_refused_where_another_opset_cannot_mean_the_same():
     state = [normal(1, 2, 5), normal(2, 1, 4), None, normal(1, 2, 3)]
     for model, _ in (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.support import parse, run_ort, session
+from tests.support import needs_opset, parse, run_ort, session
 from tests.transforms.static.support import check_static, random_feeds
 
 
@@ -68,12 +68,14 @@ def test_scatters(reduction, indices, updates, op, limits):
 
 
 @pytest.mark.parametrize("mode", ["linear", "circular"])
+@needs_opset(24)
 def test_tensor_scatter(mode):
     text = f"""(float[N, S, 2] cache, float[N, T, 2] update, int64[N] at) => (float[N, S, 2] y) {{
         y = TensorScatter <mode = "{mode}"> (cache, update, at) }}"""
     check_static(text, {"N": (1, 2), "S": (4, 5), "T": (1, 3)}, opset=24)
 
 
+@needs_opset(24)
 def test_a_circular_cache_of_length_zero_is_no_divisor():
     text = """(float[1, S, 2] cache, float[1, T, 2] update, int64[1] at) => (float[1, S, 2] y) {
         y = TensorScatter <mode = "circular"> (cache, update, at) }"""

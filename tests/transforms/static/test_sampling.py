@@ -1,12 +1,13 @@
 """Ops that read an image at computed positions, and Fourier transforms, at every real size."""
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from opgraph import ops
 from opgraph.errors import AdaptationError
-from tests.support import op_counts, parse, run_ort
+from tests.support import needs, op_counts, parse, run_ort
 from tests.transforms.static.support import check_static, random_feeds
 
 SIZES = {"N": (1, 2), "H": (2, 5), "W": (2, 4)}
@@ -106,11 +107,13 @@ def test_dft(parts, attributes, length):
     check_static(text.replace("(x, )", "(x)"), {"N": (1, 2), "T": (2, 9)})
 
 
+@needs(onnx, "1.24", "the right shape of an STFT")
 def test_stft_of_a_signal_without_a_third_axis():
     text = "(float[N, T] x, float[4] window) => (float[?, ?, ?, ?] y) <int64 step = {3}> { y = STFT(x, step, window) }"
     check_static(text, {"N": (1, 2), "T": (4, 7)})
 
 
+@needs(onnx, "1.24", "the right shape of an STFT")
 def test_stft():
     text = """(float[N, T, 1] x, float[4] window) => (float[?, ?, ?, ?] y) <int64 step = {3}> {
         y = STFT(x, step, window) }"""

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 import opgraph as og
-from tests.support import parse, session
+from tests.support import assert_close, parse, session
 from tests.transforms.static.support import random_feeds, with_hostile_padding
 
 
@@ -58,5 +58,5 @@ def check_stream(model, chunks, lengths=range(1, 30), others=None, symbol="T", o
             actual = drive(step, stream, feeds, sizes)
             for info, expected in zip(whole.get_outputs(), whole.run(None, feeds)):
                 message = f"{info.name} at {sizes}, chunk {chunk}"
-                np.testing.assert_allclose(actual[info.name], expected, 1e-4, 1e-4, err_msg=message, strict=True)
+                assert_close(actual[info.name], expected, 1e-4, 1e-4, err_msg=message)
     return stream

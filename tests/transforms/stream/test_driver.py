@@ -9,7 +9,7 @@ import pytest
 
 import opgraph as og
 from opgraph.errors import AdaptationError, EvaluationError, UsageError
-from tests.support import parse, run_ort, session
+from tests.support import assert_close, parse, run_ort, session
 
 WEIGHTS = "<float[1, 1, 3] w = {1, -2, 3}, float[1, 1, 5] v = {1, 2, 3, 4, 5}>"
 CONV = f"(float[N, 1, T] x) => (y) {WEIGHTS} {{ [smooth] y = Conv <pads = [1, 1]> (x, w) }}"
@@ -37,7 +37,7 @@ def noise(*shape):
 def assert_runs_as_whole(model, stream, step, feeds):
     actual = stream.run(step, feeds, padding=lambda shape, dtype: np.full(shape, np.nan, dtype))
     for found, expected in zip(actual, run_ort(model, feeds), strict=True):
-        np.testing.assert_allclose(found, expected, 1e-4, 1e-4, strict=True)
+        assert_close(found, expected, 1e-4, 1e-4)
 
 
 def test_the_interface_and_its_record():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opgraph.errors import EvaluationError, UsageError
-from tests.support import run_ort
+from tests.support import assert_close, run_ort
 from tests.transforms.stream.test_driver import CONV, TWO_RATES, noise, streamed
 
 
@@ -26,7 +26,7 @@ def test_pieces_of_any_length_in_buffers_that_are_reused():
         buffer.fill(np.nan)
     pieces += runner.finish()
     assert [piece.shape[2] for piece in pieces] == [0, 0, 0, 3, 0, 12, 4, 4]
-    np.testing.assert_allclose(np.concatenate(pieces, 2), run_ort(model, {"x": x})[0], 1e-4, 1e-4, strict=True)
+    assert_close(np.concatenate(pieces, 2), run_ort(model, {"x": x})[0], 1e-4, 1e-4)
     for late_call in runner.finish, lambda: runner.push({"x": x}):
         with pytest.raises(UsageError, match="has finished"):
             late_call()

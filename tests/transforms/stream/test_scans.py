@@ -4,7 +4,7 @@ import pytest
 
 import opgraph as og
 from opgraph.errors import AdaptationError
-from tests.support import parse
+from tests.support import needs_opset, parse
 from tests.transforms.stream.support import check_stream
 
 LENGTHS = [1, 2, 4, 9]
@@ -35,11 +35,13 @@ def test_a_layer_that_needs_the_end_is_refused(body, reason):
         og.make_streaming(graph, "T", 2)
 
 
-@pytest.mark.parametrize(("node", "delay"), [("CumSum", 2), ("CumProd <exclusive = 1>", 1)])
+@pytest.mark.parametrize(
+    ("node", "delay"), [("CumSum", 2), pytest.param("CumProd <exclusive = 1>", 1, marks=needs_opset(26))]
+)
 def test_a_running_total_skips_what_lies_before_the_start(node, delay):
     text = f"""(float[1, 1, T] x, float[1, 1, 3] k) => (float[1, 1, T] y) <int64 axis = {{-1}}> {{
         c = Conv <pads = [0, 2]> (x, k) y = {node} (c, axis) }}"""
-    assert check_stream(text, [3], LENGTHS, opset=26).outputs["y"].delay == delay
+    assert check_stream(text, [3], LENGTHS, opset=26 if "Prod" in node else 18).outputs["y"].delay == delay
 
 
 def test_a_total_of_narrow_floats_is_not_rounded_between_steps():

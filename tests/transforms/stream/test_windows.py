@@ -1,11 +1,12 @@
 """Ops that pad, crop, pool or resample along time stream exactly, and with the least delay."""
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from opgraph.graph import Link, Reach
-from tests.support import parse
+from tests.support import needs, parse
 from tests.transforms.stream.support import check_stream
 
 _CONSTANTS = """int64[1] zero = {0}, int64[1] one = {1}, int64[1] time = {2}, int64[1] three = {3},
@@ -44,6 +45,7 @@ def test_a_causal_convolution_that_is_trimmed_needs_no_mask():
     assert not any(node.op.is_a(og.ops.Where) and node.outputs[0].dtype.is_float for node in graph.nodes)
 
 
+@needs(onnx, "1.24", "the right shape of an STFT")
 def test_an_op_streams_by_the_window_that_it_describes():
     text = """(float[N, T, 1] x, float[6] window) => (float[N, ?, 4, 2] y) <int64 hop = {2}> {
         y = STFT(x, hop, window) }"""

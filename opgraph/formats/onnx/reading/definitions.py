@@ -8,6 +8,8 @@ one, through ONNX's function body if there is one, and otherwise through the `on
 
 from onnx import IR_VERSION, NodeProto, helper
 
+from opgraph.errors import FormatError
+from opgraph.formats.onnx.installed import needs_release
 from opgraph.formats.onnx.op_mapping import OP_TYPES, onnx_attribute_name
 from opgraph.formats.onnx.reading.delegation import Delegated
 from opgraph.formats.onnx.reading.functions import ForeignNode, FunctionCall, FunctionTable
@@ -28,11 +30,12 @@ def input_names(op_class: type[Op]) -> list[str]:
     return [formal.name for formal in spec._schema.inputs if formal.option.name != "Variadic"]
 
 
-def foreign_op_for(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
+def foreign_op_for(op: Op, present_inputs: tuple[bool, ...], output_count: int | None) -> Foreign:
     """Return a foreign op that infers and computes for `op`, on a node with these inputs and this many outputs.
 
-    `present_inputs` says for each input whether the node has it. The result is cached on `op`, so the function bodies
-    that it instantiates last as long as the op does.
+    `present_inputs` says for each input whether the node has it. An `output_count` of None stands for all the outputs
+    that the installed `onnx` defines. The result is cached on `op`, so the function bodies that it instantiates last as
+    long as the op does.
     """
     cache: dict[object, Foreign] = op.__dict__.setdefault("_definitions", {})
     key = present_inputs, output_count
@@ -41,10 +44,15 @@ def foreign_op_for(op: Op, present_inputs: tuple[bool, ...], output_count: int) 
     return cache[key]
 
 
-def _make_foreign_op(op: Op, present_inputs: tuple[bool, ...], output_count: int) -> Foreign:
+def _make_foreign_op(op: Op, present_inputs: tuple[bool, ...], output_count: int | None) -> Foreign:
     # A subclass of a built-in op has the definition of that op.
     op_type = next(OP_TYPES[base] for base in type(op).__mro__ if base in OP_TYPES)
-    node = _make_node(op, op_spec(op_type), present_inputs, output_count)
+    spec = op_spec(op_type)
+    if output_count is None:
+        output_count = min(op.outputs[1], spec.outputs[1])
+    elif output_count > spec.outputs[1]:
+        raise FormatError(f"{op_type} with {output_count} outputs {needs_release(None)}")
+    node = _make_node(op, spec, present_inputs, output_count)
     # The node belongs to no model, so it gets a table without functions, which only caches ONNX's bodies.
     # The two settings are about a model file's dim names and its poolings, and get their neutral values.
     settings = ReadSettings(IR_VERSION, plain_labels=frozenset(), overhang=False)

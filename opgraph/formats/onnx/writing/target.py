@@ -26,7 +26,7 @@ from opgraph.formats.onnx.installed import MISSING_DTYPES, describe_missing_dtyp
 from opgraph.formats.onnx.op_mapping import OP_CLASSES, Fields, NodeForm
 from opgraph.formats.onnx.reading.disputes import Disputed
 from opgraph.formats.onnx.reading.functions import ForeignNode
-from opgraph.formats.onnx.schemas import OpSpec, find_spec, op_spec
+from opgraph.formats.onnx.schemas import OpSpec, find_spec, formal_types, op_spec
 from opgraph.formats.onnx.sources import NodeSource
 from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.formats.onnx.writing.node_exporter import has_fixed_attributes, to_standard_form
@@ -300,7 +300,7 @@ def _formal_parameters(spec: OpSpec) -> tuple[list[_FormalParameter], list[_Form
     def convert(formal: OpSchema.FormalParameter) -> _FormalParameter:
         type_parameter = formal.type_str if formal.is_homogeneous else ""
         is_required = formal.option == OpSchema.FormalParameterOption.Single
-        return _FormalParameter(formal.name, type_parameter, frozenset(formal.types), is_required)
+        return _FormalParameter(formal.name, type_parameter, formal_types(spec, formal), is_required)
 
     return list(map(convert, spec._schema.inputs)), list(map(convert, spec._schema.outputs))
 
