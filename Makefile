@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint types package oldest fuzz real-models bench docs
+.PHONY: demo test lint types package oldest oldest-quick fuzz real-models bench docs
 
 demo: .venv/.base
 	.venv/bin/python examples/demo.py
@@ -25,6 +25,10 @@ package: .venv/.test
 # The tests, with each dependency at its lower bound.
 oldest: .venv/.test
 	.venv/bin/python -m tests.project.packaging oldest
+
+# The part of those tests that CI runs.
+oldest-quick: .venv/.test
+	.venv/bin/python -m tests.project.packaging oldest-quick
 
 fuzz: .venv/.test
 	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/fuzzing/test_random_graphs.py \

@@ -23,6 +23,7 @@ from opgraph.errors import EvaluationError
 from opgraph.graph import Context, Link, Op, Value
 from opgraph.graph.axes import identity_links_except
 from opgraph.graph.clone import inline_graph
+from opgraph.graph.leaves import Constant
 from opgraph.graph.traits import InputDtypes, Prefer
 from opgraph.graph.window import Window
 from opgraph.ops.building.helpers import cast_to, upcast_floats
@@ -76,6 +77,9 @@ class OnnxDefined(Op):
         body = definition.body([None if x is None else x.local_type for x in all_inputs])
         if body is None:
             return None
+        for node in body.nodes:
+            if not node.op.is_a(Constant):
+                node.source = None  # A writer trusts a node that was read at its opset, but no runtime has run these.
         return tuple(inline_graph(body, *(x for x in all_inputs if x is not None)))
 
 

@@ -11,7 +11,7 @@ from opgraph import ops
 from opgraph.cli import main
 from tests import verifying
 from tests.models import zoo
-from tests.support import assert_same, corpus, corpus_tool, needs_shared, op_counts, parse, run_ort, shared_tool
+from tests.support import assert_same, corpus, corpus_tool, needs, needs_shared, op_counts, parse, run_ort, shared_tool
 from tests.transforms import support
 
 
@@ -63,7 +63,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+MARKS = {"padded along the batch axis": needs(onnx, "1.24", "a checker that takes pads from `value_ints`")}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in CASES])
 def test_case(name):
     model = parse(f"(float[1, 6, 4] x, int64[1, 3] i) => (y) {{ {CASES[name]} }}")
     graph = support.check_batch(model, random_samples(model))

@@ -12,6 +12,7 @@ from opgraph.formats.onnx.adapters import adapter_for
 from opgraph.formats.onnx.contrib.base import ContribOp
 from opgraph.formats.onnx.ml.base import MlOp
 from opgraph.formats.onnx.reading.disputes import Disputed
+from opgraph.formats.onnx.schemas import OpSpec, formal_types
 from opgraph.formats.onnx.writing.node_exporter import to_standard_form
 from opgraph.formats.onnx.writing.runtime_workarounds import describe_missing_kernel
 from opgraph.graph import Node, Value
@@ -104,14 +105,14 @@ def standard_float16_form(node: Node, opset: int) -> Float16Form | str:
     inputs, type_parameters = set(), set()
     for index in _float32_positions(written_inputs):
         formal = _formal_at(spec._schema.inputs, index)
-        if _allows_float16(formal) and (spec.name, formal.name) not in _SETTINGS:
+        if _allows_float16(spec, formal) and (spec.name, formal.name) not in _SETTINGS:
             inputs.add(positions[index])
             type_parameters.add(formal.type_str)
 
     outputs = set()
     for index in _float32_positions(node.outputs):
         formal = _formal_at(spec._schema.outputs, index)
-        if not _allows_float16(formal):
+        if not _allows_float16(spec, formal):
             continue
         if formal.type_str in type_parameters or spec.name in _OUTPUT_FOLLOWS_INPUT or node.op.is_a(ops.SequenceEmpty):
             outputs.add(index)
@@ -132,5 +133,5 @@ def _formal_at(formals: list[Any], index: int) -> Any:
     return formals[min(index, len(formals) - 1)]
 
 
-def _allows_float16(formal: Any) -> bool:
-    return "tensor(float16)" in formal.types or "seq(tensor(float16))" in formal.types
+def _allows_float16(spec: OpSpec, formal: Any) -> bool:
+    return not formal_types(spec, formal).isdisjoint(["tensor(float16)", "seq(tensor(float16))"])

@@ -167,7 +167,7 @@ def _check_bracket_depth(text: str) -> None:
 
 
 def _clear_integers_of_floats(model: ModelProto) -> None:
-    """Repair attributes such as `alpha: float = 1`. An older parser sets their integer too, which makes them invalid."""
+    """Repair attributes such as `alpha: float = 1`. An older parser also sets their integer, which is invalid."""
     for _, _, part in walk_parts(model):
         if isinstance(part, NodeProto):
             for attribute in part.attribute:

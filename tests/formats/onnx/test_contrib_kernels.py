@@ -6,11 +6,12 @@ A `Sample` describes one node: its op, input arrays, attributes and outputs.
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import opgraph as og
 from opgraph import ops
 from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
+from opgraph.formats.onnx.tensors import dtype_code, tensor_proto
 from tests.fuzzing.runtime_samples import MICROSOFT, SAMPLES, Sample, floats, quantized, scale, uint8s
 from tests.support import assert_same, run_ort
 
@@ -22,8 +23,8 @@ def model_of(sample):
     results = [f"y{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)]
     node = helper.make_node(sample.op, names, results, domain=sample.domain, **sample.attributes)
     first, *others = sample.inputs
-    info = helper.make_tensor_value_info("x0", helper.np_dtype_to_tensor_dtype(first.dtype), first.shape)
-    constants = [numpy_helper.from_array(np.asarray(x), name) for name, x in zip(names[1:], others) if name]
+    info = helper.make_tensor_value_info("x0", dtype_code(og.ElementType(first.dtype)), first.shape)
+    constants = [tensor_proto(np.asarray(x), name) for name, x in zip(names[1:], others) if name]
     graph = helper.make_graph([node], "g", [info], [onnx.ValueInfoProto(name=x) for x in results if x], constants)
     imports = [helper.make_opsetid(*entry) for entry in {"": 21, sample.domain or MICROSOFT: 1}.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), {"x0": first}
@@ -33,7 +34,7 @@ def model_of(sample):
 def test_against_the_runtime(sample):
     model, feed = model_of(sample)
     if sample.op == "GatherBlockQuantized":  # The runtime cannot be fed a 4-bit input.
-        model.graph.initializer.append(numpy_helper.from_array(feed.pop("x0"), model.graph.input.pop().name))
+        model.graph.initializer.append(tensor_proto(feed.pop("x0"), model.graph.input.pop().name))
     graph, expected = og.load(model), run_ort(model, feed)
     assert [value.shape for value in graph.outputs] == [list(array.shape) for array in expected]
     for actual_array, expected_array in zip(og.evaluate(graph, feed).values(), expected, strict=True):

@@ -12,7 +12,15 @@ from opgraph.formats.onnx.checking.problems import ProblemKind
 from opgraph.formats.onnx.checking.runtime_types import RuntimeType, from_proto, from_schema_text, to_proto
 from opgraph.formats.onnx.checking.structure import subgraphs_of
 from opgraph.formats.onnx.reading.importer import read_model
-from opgraph.formats.onnx.schemas import NEWEST_OPSET, OpSpec, check_node, find_runtime_spec, find_spec, op_versions
+from opgraph.formats.onnx.schemas import (
+    NEWEST_OPSET,
+    OpSpec,
+    check_node,
+    find_runtime_spec,
+    find_spec,
+    formal_types,
+    op_versions,
+)
 from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.graph.op import CUSTOM_OPS, STANDARD_DOMAIN
 from opgraph.types import TensorType
@@ -186,7 +194,7 @@ def _formals(spec: OpSpec) -> tuple[list[_Formal], list[_Formal]]:
 
     def describe(formal: Any) -> _Formal:
         is_required = formal.option == defs.OpSchema.FormalParameterOption.Single
-        allowed = frozenset(map(from_schema_text, formal.types))
+        allowed = frozenset(map(from_schema_text, formal_types(spec, formal)))
         return _Formal(formal.type_str if formal.is_homogeneous else None, allowed, is_required)
 
     return list(map(describe, spec._schema.inputs)), list(map(describe, spec._schema.outputs))
