@@ -9,5 +9,6 @@ drawn for each case from several *distributions*. All randomness is seeded, so a
 - `repeated_labels`: lets axes that have the same name differ in size.
 - `distributions`: the scales and signs of data to try.
 - `generator`: draws data that suits each input, be it an image, a mask, token ids or a count.
+- `real_sizes`: valid numbers for the size inputs of a static model or a stream.
 - `tables`: which inputs index lookup tables, and in which rows two models' tables differ.
 """

@@ -5,13 +5,15 @@ the memory there is. What an integer input gets depends on its role:
 
 - Indices into a table, such as token ids, go through all the table's rows in a random order.
 - Masks get zeros and ones.
-- Sizes and counts stay small.
+- The real sizes of a static model or a stream are valid ones, which the model's metadata gives.
+- Other sizes and counts stay small.
 - Any others follow the distribution, rounded.
 
 The roles are guesses. So for each run the generator offers several candidate *feeds* (data for all the inputs, by
 name), with ever tamer integers, and the caller takes the first that the model can run.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,6 +28,7 @@ from opgraph.comparison.inputs.distributions import (
     declared_dtype,
     may_set_sizes,
 )
+from opgraph.comparison.inputs.real_sizes import real_size_choices
 from opgraph.comparison.inputs.tables import ChangedTable, InputUses, find_input_uses
 from opgraph.dims import Dim
 from opgraph.errors import EvaluationError
@@ -80,6 +83,7 @@ class InputGenerator:
     ) -> None:
         self._graph, self._sizes, self._tables, self._rng = graph, sizes, tables, rng
         self._uses = {value: self._find_uses(value) for value in graph.required_inputs}
+        self._real_sizes = itertools.cycle(real_size_choices(graph))
         # For each index input and greatest index, the shuffled indices that no feed has had yet.
         self._unused_indices: dict[tuple[Value, int], Array] = {}
         # For each index input, whether it has been through all its indices.
@@ -116,10 +120,15 @@ class InputGenerator:
         self._strategies.reverse()  # None has worked. Moving each to the front has reversed them, which this undoes.
 
     def _draw_feed(self, distribution: Distribution, strategy: _IntegerStrategy) -> dict[str, object]:
-        return {
+        feed = {
             value.name: self._draw(value, parameter_op(value).type, distribution, strategy)
             for value in self._graph.required_inputs
         }
+        for name, size in next(self._real_sizes).items():
+            drawn = feed.get(name)
+            if isinstance(drawn, np.ndarray) and drawn.dtype == np.int32 and 0 <= size <= np.iinfo(np.int32).max:
+                feed[name] = np.full_like(drawn, size)
+        return feed
 
     def _draw(
         self, value: Value, value_type: ValueType, distribution: Distribution, strategy: _IntegerStrategy
