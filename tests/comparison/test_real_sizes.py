@@ -5,6 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
+from opgraph.cli import main
 from opgraph.comparison.inputs.real_sizes import real_size_choices
 
 
@@ -32,12 +33,16 @@ def test_the_sizes_meet_the_bounds_and_the_limits():
     assert sizes[0] == 28 and len(set(sizes)) > 1 and set(sizes) <= {12, 16, 20, 24, 28}
 
 
-def test_a_step_lies_past_the_delay():
+def test_the_first_choice_for_a_step_lies_past_the_delay():
     graph = delayed_step(1)
-    for choice in real_size_choices(graph):
-        feed = {value.name: np.zeros(value.tensor_type.static_shape, value.dtype.numpy) for value in graph.inputs}
-        feed |= {name: np.int32([size]) for name, size in choice.items()}
-        assert og.evaluate(graph, feed)[graph.outputs[1].name].tolist() == [0, 4]
+    feed = {value.name: np.zeros(value.tensor_type.static_shape, value.dtype.numpy) for value in graph.inputs}
+    feed |= {name: np.int32([size]) for name, size in real_size_choices(graph)[0].items()}
+    assert og.evaluate(graph, feed)[graph.outputs[1].name].tolist() == [0, 4]
+
+
+def test_a_step_can_be_checked_after_it_is_made_static(tmp_path):
+    og.save(delayed_step(1), tmp_path / "step.onnx")
+    assert main(["static", str(tmp_path / "step.onnx"), str(tmp_path / "static.onnx"), "--check"]) == 0
 
 
 @pytest.mark.parametrize("build", [static_mean, delayed_step])

@@ -1,8 +1,8 @@
 """Chooses numbers for the inputs that tell a static model, or the step of a stream, how much of its data is real.
 
-Such a model masks everything beyond those sizes. If they were drawn like other small integers, as 0 or 1, nearly all the
-data would be masked, and any two such models would seem to agree. The model's metadata says which inputs they are and
-which numbers they may hold. It is only a hint here, so a record that cannot be read is ignored.
+Such a model masks everything beyond those sizes. If they were drawn like other small integers, as 0 or 1, nearly all
+the data would be masked, and any two such models would seem to agree. The model's metadata says which inputs they are
+and which numbers they may hold. It is only a hint here, so a record that cannot be read is ignored.
 """
 
 import json
@@ -58,12 +58,9 @@ def _static_choices(record: dict[str, Any]) -> list[dict[str, int]]:
 
 
 def _stream_choices(record: dict[str, Any]) -> list[dict[str, int]]:
-    """Return the count and the two counters for steps whose output is past the delay. The last one ends the recording."""
+    """Return the count and the two counters for some steps past the delay, and for a first step that is half full."""
     chunk = int(record["chunk"])
-    first_real_step = int(record["delay"]) // chunk + 1
-    steps, missing = (state["input"] for state in record["states"][:2])
-    counts = [chunk] * (_CHOICE_COUNT - 1) + [max(chunk // 2, 1)]
-    return [
-        {record["count_input"]: count, steps: first_real_step * 4**index, missing: 0}
-        for index, count in enumerate(counts)
-    ]
+    past_delay = int(record["delay"]) // chunk + 1
+    steps_input, missing_input = (state["input"] for state in record["states"][:2])
+    counts_and_steps = [(chunk, past_delay), (chunk // 2, 0), (chunk, 16 * past_delay), (chunk // 2, 4 * past_delay)]
+    return [{record["count_input"]: count, steps_input: steps, missing_input: 0} for count, steps in counts_and_steps]
