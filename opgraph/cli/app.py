@@ -10,9 +10,10 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperGroup
 
 from opgraph import __version__
 from opgraph.errors import OpgraphError, UsageError
@@ -31,27 +32,49 @@ class _Command(NamedTuple):
     summary: str  # The command's line in `opgraph --help`.
 
 
-_COMMANDS = {
-    "info": _Command("info", "Sum a model up on one screen, with any problems."),
-    "shapes": _Command("shapes", "List each tensor's shape as a formula of the input sizes."),
-    "sizes": _Command("sizes", "Show which input sizes the model accepts."),
-    "explain": _Command("explain", "Trace each dim of a tensor back to the inputs."),
-    "cost": _Command("cost", "Count parameters, multiply-accumulates and memory."),
-    "field": _Command("field", "Show receptive fields, and how to cut an input into tiles."),
-    "diff": _Command("diff", "Run two models, and find the first tensor that differs."),
-    "infer": _Command("write", "Write the model with every tensor's shape in it."),
-    "fold": _Command("write", "Compute ahead of time whatever is constant."),
-    "simplify": _Command("write", "Fold constants, and remove or merge nodes."),
-    "cut": _Command("cut", "Write the part of a model between some tensors."),
-    "batch": _Command("adapt", "Give the model a batch axis."),
-    "pad": _Command("adapt", "Add padding so that the model takes any input size."),
-    "static": _Command("adapt", "Fix every shape, and stay exact for all smaller inputs."),
-    "stream": _Command("stream", "Turn a model of whole recordings into one step of a stream."),
-    "float16": _Command("float16", "Convert to float16, and keep in float32 what that would break."),
-    "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
-    "run": _Command("run", "Run the model, whole or in tiles."),
-    "draw": _Command("draw", "Draw the graph."),
+# The groups of `opgraph --help`, in the order in which a deployment uses them.
+_GROUPS = {
+    "Inspect a model": {
+        "info": _Command("info", "Summarise a model and its problems on one screen."),
+        "shapes": _Command("shapes", "List each tensor's shape as a formula of the input sizes."),
+        "sizes": _Command("sizes", "Show which input sizes the model accepts."),
+        "explain": _Command("explain", "Trace each dim of a tensor back to the inputs."),
+        "cost": _Command("cost", "Count parameters, multiply-accumulates and memory."),
+        "field": _Command("field", "Show receptive fields, and how to cut an input into tiles."),
+        "draw": _Command("draw", "Draw the graph."),
+    },
+    "Simplify the graph": {
+        "simplify": _Command("write", "Fold constants, and remove or merge nodes."),
+        "fold": _Command("write", "Only fold constants."),
+        "infer": _Command("write", "Store every tensor's shape in the model."),
+        "cut": _Command("cut", "Extract the part of a model between given tensors."),
+    },
+    "Adapt the input shapes": {
+        "batch": _Command("adapt", "Make a model for one sample take a batch."),
+        "pad": _Command("adapt", "Add padding so that the model takes any input size."),
+        "static": _Command("adapt", "Fix every shape, with exact results for smaller inputs."),
+        "stream": _Command("stream", "Make a model process its input one chunk at a time."),
+    },
+    "Convert for a runtime": {
+        "float16": _Command("float16", "Convert to float16, except for nodes that need float32."),
+        "convert": _Command("write", "Convert between ONNX and OpenVINO IR, or to another opset."),
+    },
+    "Run and compare": {
+        "run": _Command("run", "Run the model, whole or in tiles."),
+        "diff": _Command("diff", "Run two models, and find the first tensor that differs."),
+    },
 }
+_COMMANDS = {name: command for group in _GROUPS.values() for name, command in group.items()}
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands in `--help` under the titles of their groups."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:  # Their classes differ between releases of Typer.
+        width = max(map(len, _COMMANDS))
+        for title, group in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), command.summary) for name, command in group.items()])
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -127,7 +150,13 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
     If the first argument names a command, that command is the only one. Otherwise Typer may have to list them all, so
     all are registered. To save their imports, an empty function stands in for those that the arguments do not name.
     """
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_GroupedCommands,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(_global_options)
     starts_with_command = bool(arguments) and arguments[0] in _COMMANDS
     names = arguments[:1] if starts_with_command else _COMMANDS

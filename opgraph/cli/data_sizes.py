@@ -232,7 +232,7 @@ def load_and_measure(
         path: The model's file.
         loading: The options that say how to load it.
         files: The text of each `--inputs`.
-        runtime: What runs the model.
+        runtime: The runtime that runs the model.
         name_dims: As for `LoadOptions.load_for_report`.
 
     Raises:

@@ -18,7 +18,7 @@ SampleInputs = Annotated[
     typer.Option(
         "--inputs",
         metavar="IN.npz",
-        help="Take the input sizes, and those that depend on the data, from a run on these. Or [NAME=]FILE.npy.",
+        help="Run on these arrays to find the input sizes and data-dependent sizes. Also takes [NAME=]FILE.npy.",
     ),
 ]
 

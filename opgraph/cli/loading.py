@@ -37,11 +37,13 @@ from opgraph.types.value_types import inner_tensor_type
 _INPUT = typer.Option(
     "--input", metavar="NAME=N,3,H,W", help="Declare an input's shape. With one input, NAME= may be left out."
 )
-_SET = typer.Option("--set", metavar="H=224", help='Give a symbol a value or bounds (1..8), or assume "H % 4 == 0".')
+_SET = typer.Option(
+    "--set", metavar="H=224", help='Give a named axis a size or bounds (H=1..8), or assume "H % 4 == 0".'
+)
 _VALUE = typer.Option(
     "--value", metavar="NAME=VALUE", help="Turn an input into a constant: true, 16000, [1, 2] or a .npy file."
 )
-_OVERHANG = typer.Option("--overhang", help="Let a pooling window overhang a short input, as ONNX Runtime does.")
+_OVERHANG = typer.Option("--overhang", help="Allow a pooling window larger than its input, as ONNX Runtime does.")
 _OPS = typer.Option("--ops", metavar="FILE.py", help="Run a Python file that defines custom ops.")
 
 _COMPARISON = re.compile(r"[<>]|[=!]=|\bin\s*[([{]")

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or OpenVINO IR file.", readable=False)]
 Source = Annotated[Path, typer.Argument(metavar="IN", help="An ONNX or OpenVINO IR file.", readable=False)]
 Target = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write; its extension gives the format.")]
-Opset = Annotated[int | None, typer.Option(metavar="N", help="Write ONNX at this opset, from 9 on.")]
+Opset = Annotated[int | None, typer.Option(metavar="N", help="Write ONNX at this opset (9 or later).")]
 Renames = Annotated[
     list[str] | None,
     typer.Option("--rename", metavar="OLD=NEW", help="Rename a tensor. All other options take the old names."),
@@ -42,24 +42,30 @@ Renames = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Options for the passes.
-Skip = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out a pass.")]
-MaxGrowth = Annotated[str, typer.Option(metavar="BYTES", help="Leave nodes whose result would grow the file by more.")]
+Skip = Annotated[
+    list[str] | None, typer.Option(metavar="PASS", help="Skip a pass; `simplify --list-passes` names them.")
+]
+MaxGrowth = Annotated[
+    str, typer.Option(metavar="BYTES", help="Do not fold a node if that would grow the file by more than this.")
+]
 Dequantize = Annotated[bool, typer.Option("--dequantize", help="Also expand quantised and float16 weights.")]
 FreezeDefaults = Annotated[
     bool, typer.Option("--freeze-defaults", help="Treat inputs that have an initializer as constants.")
 ]
 
 # Options for running a model, or comparing two.
-InputsFile = Annotated[Path | None, typer.Option("--inputs", metavar="IN.npz", help="The inputs, by name.")]
-Runtime = Annotated[str, typer.Option(metavar="opgraph|onnxruntime", help="What runs the model.")]
+InputsFile = Annotated[
+    Path | None, typer.Option("--inputs", metavar="IN.npz", help="Real input arrays, stored by name.")
+]
+Runtime = Annotated[str, typer.Option(metavar="opgraph|onnxruntime", help="The runtime that runs the model.")]
 Tolerance = Annotated[
     float | None,
-    typer.Option(min=0, metavar="1e-3", help="The greatest error, as a share of a tensor's largest element."),
+    typer.Option(min=0, metavar="1e-3", help="The largest error allowed, relative to a tensor's largest element."),
 ]
 
 # Options for cutting an input into tiles.
 TileSizes = Annotated[
-    list[str] | None, typer.Option("--tile", metavar="H=512", help="The largest tile along a symbol.")
+    list[str] | None, typer.Option("--tile", metavar="H=512", help="The largest size of a tile along a named axis.")
 ]
 ExactTile = Annotated[bool, typer.Option("--exact", help="Give every tile precisely the sizes of --tile.")]
 Memory = Annotated[str | None, typer.Option(metavar="2GiB", help="Choose tiles that fit this much memory.")]

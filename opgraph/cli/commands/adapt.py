@@ -44,20 +44,22 @@ def batch(
     source: Source,
     target: Target,
     loading: LoadOptions,
-    size: Annotated[str, typer.Option(metavar="N", help="A name for the size of the batch, or a number.")] = "N",
+    size: Annotated[str, typer.Option(metavar="N", help="The batch size, as a name or a number.")] = "N",
     axes: Annotated[
         list[str] | None,
         typer.Option("--axis", metavar="NAME=1", help="The batch axis of an input or output, if not 0."),
     ] = None,
-    shared: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An input that all samples share.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Compare a batch with runs of the original.")] = False,
+    shared: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An input or output that gets no batch axis.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Compare a batch with single runs of the original.")] = False,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
     renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Give the model a batch axis. Its result is then that of a run on each sample, concatenated.
+    """Give the model a batch axis. The result equals running the original on each sample and concatenating.
 
     Example: opgraph batch model.onnx batched.onnx --check
     """
@@ -117,7 +119,9 @@ def pad(
     source: Source,
     target: Target,
     loading: LoadOptions,
-    mode: Annotated[str, typer.Option(metavar="edge|reflect|constant", help="What to pad with.")] = "edge",
+    mode: Annotated[
+        str, typer.Option(metavar="edge|reflect|constant", help="How to fill the padding; constant uses zeros.")
+    ] = "edge",
     renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
@@ -160,18 +164,25 @@ def static(
     loading: LoadOptions,
     caches: Annotated[
         list[str] | None,
-        typer.Option("--cache", metavar="INPUT=OUTPUT", help="Give an output its input's shape: 'past.*=present.*'."),
+        typer.Option(
+            "--cache",
+            metavar="INPUT=OUTPUT",
+            help="Give a cache output the shape of its input, so that it can be fed back: 'past.*=present.*'.",
+        ),
     ] = None,
-    check: Annotated[bool, typer.Option("--check", help="Compare it with the original at several sizes.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare the result with the original at several sizes.")
+    ] = False,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
     renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Give every tensor a fixed shape, so that the model stays exact for all smaller inputs, padded at the end.
+    """Give every tensor a fixed shape. Smaller inputs are padded at the end, and masks keep the results exact.
 
-    Give each symbol a number or bounds with --set. One that has bounds becomes an input, which tells its real size.
+    Give each dynamic axis a size or bounds with --set. For each axis with bounds, the model gets a new input, in which
+    you pass the real size.
 
     Example: opgraph static model.onnx static.onnx --set N=1 --set seq=1..512 --check
     """

@@ -56,18 +56,21 @@ def cost(
     model: Model,
     loading: LoadOptions,
     fit: Annotated[
-        str | None, typer.Option(metavar="2GiB", help="Find the largest value of the one free symbol that fits.")
+        str | None,
+        typer.Option(metavar="2GiB", help="Find the largest size of the one unset axis that fits this memory."),
     ] = None,
     by: Annotated[
         _Grouping | None, typer.Option(help="How to group the nodes. By module, unless --top is given.")
     ] = None,
-    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show the N costliest nodes, or groups.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Show the N most expensive nodes or groups.")
+    ] = None,
     show_all: Annotated[bool, typer.Option("--all", help="Show every node, with its exact formulas.")] = False,
     arrays: SampleInputs = None,
     runtime: Runtime = "opgraph",
     as_json: Json = False,
 ) -> None:
-    """Print parameters, multiply-accumulates and memory, as formulas or, with --set, as numbers.
+    """Count parameters, multiply-accumulates and memory, as formulas of the input sizes. Use --set to get numbers.
 
     Example: opgraph cost model.onnx --set H=224 --set W=224 --fit 2GiB
     """

@@ -36,7 +36,7 @@ def cut(
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Write the part of a model between some tensors. It keeps those of the model's inputs that it still needs.
+    """Extract the part of a model between given tensors. The part keeps the model's inputs that it still needs.
 
     Example: opgraph cut model.onnx backbone.onnx --to /layer4/Relu_output_0 --rename /layer4/Relu_output_0=features
     """

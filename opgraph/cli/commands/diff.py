@@ -23,8 +23,8 @@ from opgraph.wording import pluralize
 
 
 def diff(
-    first: Annotated[Path, typer.Argument(metavar="A", help="The model to hold the other against.", readable=False)],
-    second: Annotated[Path, typer.Argument(metavar="B", help="The other model.", readable=False)],
+    first: Annotated[Path, typer.Argument(metavar="A", help="The reference model.", readable=False)],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The model to compare with it.", readable=False)],
     loading: LoadOptions,
     arrays: InputsFile = None,
     runtime: Runtime = "opgraph",

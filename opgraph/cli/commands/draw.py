@@ -24,7 +24,7 @@ def draw(
     loading: LoadOptions,
     around: Annotated[str | None, typer.Option(metavar="TENSOR", help="Draw only the nodes near this tensor.")] = None,
     depth: Annotated[
-        int, typer.Option(min=0, metavar="K", help="How many edges from that tensor --around reaches.")
+        int, typer.Option(min=0, metavar="K", help="With --around, draw nodes up to this many edges away.")
     ] = 3,
     modules: Annotated[
         int | None,

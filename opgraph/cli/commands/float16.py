@@ -32,15 +32,22 @@ def float16(
     ] = "float32",
     arrays: Annotated[
         list[str] | None,
-        typer.Option("--inputs", metavar="IN.npz", help="Real inputs to measure on, one run each. Or [NAME=]FILE.npy."),
+        typer.Option(
+            "--inputs",
+            metavar="IN.npz",
+            help="Real inputs to measure the error on; repeat for more runs. Also takes [NAME=]FILE.npy.",
+        ),
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(metavar="0.01", help="The greatest RMS error, as a share of an output's RMS.")
+        float | None, typer.Option(metavar="0.01", help="The largest RMS error allowed, relative to an output's RMS.")
     ] = None,
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A node, tensor or op to keep in float32: '/head/*'.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A node, tensor or op to keep in float32, such as '/head/*'."),
     ] = None,
-    no_measure: Annotated[bool, typer.Option("--no-measure", help="For a model that opgraph cannot run.")] = False,
+    no_measure: Annotated[
+        bool, typer.Option("--no-measure", help="Convert without running the model; its error is then unknown.")
+    ] = False,
     renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,

@@ -51,7 +51,7 @@ _INDENT = "  "
 def info(
     model: Model, loading: LoadOptions, arrays: SampleInputs = None, runtime: Runtime = "opgraph", as_json: Json = False
 ) -> None:
-    """Sum a model up on one screen. Start here.
+    """Summarise a model on one screen. Start here.
 
     It shows the inputs and outputs, the input sizes that work, the cost, the ops and the metadata, and then any
     problems, with what to do about each. A symbol is the name of a dynamic axis, such as height; --set gives it a size.

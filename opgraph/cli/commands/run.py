@@ -31,7 +31,9 @@ from opgraph.wording import join_first
 
 _MAX_NAMED = 4
 _INPUTS = typer.Option(
-    "--inputs", metavar="IN.npz", help="The inputs, by name. Or [NAME=]FILE.npy for each, which is mapped from disk."
+    "--inputs",
+    metavar="IN.npz",
+    help="The input arrays, stored by name. Also takes [NAME=]FILE.npy, which is memory-mapped.",
 )
 _OUTPUT = typer.Option(metavar="OUT.npz", help="Where to write the outputs. A single one may go to a .npy file.")
 
@@ -48,7 +50,7 @@ def run(
     approximate: Approximate = False,
     as_json: Json = False,
 ) -> None:
-    """Evaluate the model on the host, or in ONNX Runtime; with --tile or --memory, in tiles.
+    """Run the model with numpy or in ONNX Runtime. With --tile or --memory, run a large input in tiles.
 
     Example: opgraph run model.onnx --inputs in.npz --output out.npz
     """

@@ -63,7 +63,7 @@ def shapes(
         typer.Option(
             "--match",
             metavar="TEXT",
-            help="List only names with this text, regex or wildcards.",
+            help="List only tensors or nodes whose name matches this text, regex or wildcard pattern.",
         ),
     ] = None,
     emit: Annotated[

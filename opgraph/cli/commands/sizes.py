@@ -63,9 +63,9 @@ def sizes(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print which input sizes the model accepts; with --set, whether it accepts those.
+    """Print which input sizes the model accepts. With --set, check the sizes that you give.
 
-    Each rule is about the model's dynamic axes, by their names, and under it are the nodes that need it.
+    Each rule restricts the model's dynamic axes, and is followed by the nodes that need it.
     Nothing is run. The exit status is 1 if the given sizes fail, or if no sizes meet --where.
 
     Example: opgraph sizes unet.onnx --set H=600 --set W=800

@@ -31,17 +31,19 @@ def stream(
     source: Source,
     target: Target,
     loading: LoadOptions,
-    chunk: Annotated[str, typer.Option(metavar="T=8", help="The symbol for time, and how much of it a step takes.")],
-    check: Annotated[bool, typer.Option("--check", help="Compare it with whole runs at several lengths.")] = False,
+    chunk: Annotated[str, typer.Option(metavar="T=8", help="The name of the time axis, and the length of a chunk.")],
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare the stream with the original at several lengths.")
+    ] = False,
     runtime: Runtime = "opgraph",
     tolerance: Tolerance = None,
     renames: Renames = None,
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Turn a model of whole recordings into one step, which takes a chunk and its state.
+    """Turn a model that takes a whole recording into one that takes a chunk and a state, and returns the next state.
 
-    The outputs of the steps, joined, equal those of the original. The model's metadata says how to drive it.
+    The concatenated outputs of all chunks equal those of the original. The model's metadata says how to call it.
 
     Example: opgraph stream vocoder.onnx step.onnx --chunk T=8 --check
     """

@@ -67,7 +67,7 @@ def infer(
     renames: Renames = None,
     opset: Opset = None,
 ) -> None:
-    """Write the model with every tensor's shape in it.
+    """Infer every tensor's shape, and store the shapes in the model.
 
     Example: opgraph infer model.onnx shaped.onnx
     """
@@ -95,7 +95,7 @@ def fold(
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Compute ahead of time whatever is constant.
+    """Replace each node whose result is known before the model runs with a constant.
 
     Example: opgraph fold model.onnx folded.onnx --set N=1
     """
@@ -132,7 +132,7 @@ def simplify(
     loading: LoadOptions,
     check: Annotated[
         bool,
-        typer.Option("--check", help="Compare old and new on random inputs; write only if they are shown to agree."),
+        typer.Option("--check", help="Compare the result with the original, and write it only if they agree."),
     ] = False,
     arrays: InputsFile = None,
     runtime: Runtime = "opgraph",
@@ -140,7 +140,7 @@ def simplify(
     keep_shapes: Annotated[bool, typer.Option("--shapes", help="Write every tensor's shape into the file.")] = False,
     skip: Skip = None,
     list_passes: Annotated[
-        bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="Name the passes.")
+        bool, typer.Option("--list-passes", is_eager=True, callback=_list_passes, help="List the passes and exit.")
     ] = False,
     max_growth: MaxGrowth = "1MiB",
     dequantize: Dequantize = False,
@@ -149,7 +149,7 @@ def simplify(
     opset: Opset = None,
     as_json: Json = False,
 ) -> None:
-    """Fold, and remove or merge nodes, keeping the inputs, outputs and dynamic axes.
+    """Fold constants, and remove or merge nodes. The inputs, outputs and dynamic axes stay as they are.
 
     Example: opgraph simplify model.onnx small.onnx --check
     """
