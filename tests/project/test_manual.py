@@ -9,7 +9,7 @@ import pytest
 from opgraph.cli import main
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,11 @@ def test_the_manual_has_every_command_and_option(capsys):
 
     text = (ROOT / "docs/commands.md").read_text()
     shared = text[text.index("## Shared options") : text.index("## Shapes")]
-    for command in re.findall(r"^  (\w+)", help_of().partition("Commands:")[2], re.MULTILINE):
+    groups = re.findall(r"^(\w.*):\n((?:  [a-z].*\n)+)", help_of(), re.MULTILINE)
+    commands = [line.split()[0] for _, lines in groups for line in lines.splitlines()]
+    assert commands == re.findall(r"^\| `(\w+) (?:MODEL|IN|A)\b", text, re.MULTILINE) and "info" in commands
+    assert [title for title, _ in groups] == re.findall(r"^### (.*)", text, re.MULTILINE)[: len(groups)]
+    for command in commands:
         row = re.search(rf"^\| `{command} .*", text, re.MULTILINE)[0]
         if "those of `fold`" in row:
             row += re.search(r"^\| `fold .*", text, re.MULTILINE)[0]
@@ -73,7 +77,13 @@ def test_example(path, capsys, tmp_path):
     assert capsys.readouterr().out or list(tmp_path.glob("*.onnx"))
 
 
-def test_the_architecture_page_names_files_that_exist():
-    paths = re.findall(r"`([a-z]+/[\w/]*(?:\.\w+)?)`", (ROOT / "docs/architecture.md").read_text())
-    assert len(paths) > 30
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_pages_for_developers_name_files_that_exist(page):
+    paths = re.findall(r"`([a-z]+/[\w/]*(?:\.\w+)?)`", (ROOT / page).read_text())
+    assert len(paths) > 15
     assert not [path for path in paths if not (ROOT / "opgraph" / path).exists() and not (ROOT / path).exists()]
+
+
+def test_contributing_lists_every_make_target():
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"`make ([a-z-]+)", (ROOT / "CONTRIBUTING.md").read_text())) == set(targets)
