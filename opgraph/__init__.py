@@ -13,7 +13,7 @@ From there, `valid_sizes`, `cost` and `explain` answer questions about a graph; 
 `accept_any_size` change it; and `evaluate` and `save` run it and write it. docs/architecture.md maps the source.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 import typing as _typing
 
