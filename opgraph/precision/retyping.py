@@ -249,7 +249,7 @@ def _as_cast(op: Op, dtype: ElementType) -> Op:
     """Return a Cast to a type, with the attributes of a Cast or a CastLike."""
     if isinstance(op, ops.Cast) and op.to is dtype:
         return op
-    return ops.Cast(**(op.field_values() | {"to": dtype}))
+    return ops.Cast(to=dtype).evolve(**(op.field_values() | {"to": dtype}))
 
 
 def _retyped(declared: ValueType, dtype: ElementType) -> ValueType:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 import opgraph as og
+from opgraph.formats.onnx.contrib.attributes import UnclearFlagError
 from tests.fuzzing import runtime
 from tests.fuzzing.conversions import is_runtime_limitation
 from tests.fuzzing.differences import describe_difference
@@ -196,7 +197,7 @@ def check_float16(model, feed, is_valid, seed):
             graph = convert_at_random(graph, rng, io)
         else:
             og.to_float16(graph, inputs=feed, io=io)
-    except (og.errors.AdaptationError, og.errors.EvaluationError) as error:
+    except (og.errors.AdaptationError, og.errors.EvaluationError, UnclearFlagError) as error:
         assert "would not load" not in str(error), error
         return Counter(["float16: refused"])
     converted, where = og.to_onnx(graph), f"in float16, with {io} inputs and {'random' if is_random else 'our'} choices"
@@ -212,6 +213,9 @@ def check_float16(model, feed, is_valid, seed):
         half_feed = {name: x.astype(np.float16) if name in halves else x for name, x in feed.items()}
     for optimize in False, True:
         outputs = runtime.run(converted, half_feed, optimize=optimize)
+        if optimize and isinstance(outputs, runtime.LoadFailure) and "Op (If) [TypeInferenceError]" in str(outputs):
+            # The runtime folds no float16 nodes, so it may be left with an invalid branch that it would have removed.
+            return Counter(["float16: an invalid branch is not folded away"])
         # With random choices, a size or an index may be rounded so that the run fails.
         if isinstance(outputs, runtime.LoadFailure if is_random else runtime.Failure):
             original_fails = isinstance(runtime.run(model, feed, optimize=optimize), runtime.Failure)
