@@ -56,6 +56,23 @@ class RebuildShapes(ScopedPass):
         _apply_if_profitable(scope, _plan_edits(scope, size_tensors, needed, constants_only=False))
 
 
+class RebuildFloatSizes(ScopedPass):
+    """Computes in integers the sizes that a model works out in floats and then casts, if that takes fewer nodes.
+
+    This is the part of `RebuildShapes` that a conversion to float16 needs, since such arithmetic cannot be converted.
+    """
+
+    def _run(self, scope: Scope) -> None:
+        size_tensors: _SizeTensors = {}
+        for value, formulas in _find_size_tensors(scope).items():  # They come in the graph's order.
+            is_cast = value.made_by(ops.Cast) and value.node.inputs[0].dtype is ElementType.FLOAT32
+            if is_cast or any(operand in size_tensors for operand in value.node.operands):
+                size_tensors[value] = formulas
+        if size_tensors:
+            needed = _nodes_needed_for_data(scope.graph, size_tensors)
+            _apply_if_profitable(scope, _plan_edits(scope, size_tensors, needed, constants_only=False))
+
+
 def _find_size_tensors(scope: Scope) -> _SizeTensors:
     """Return the computed size tensors that may be rebuilt."""
     size_tensors = {}
