@@ -5,7 +5,7 @@ functions at all, such as the OpenVINO exporter. A function is *local* if the mo
 standard defines by a function body is never inlined here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opgraph import ops
 from opgraph.errors import FormatError
@@ -79,10 +79,11 @@ class TakeKnownBranches(ScopedPass):
                 scope.changed = True
 
 
-def with_functions_inlined(graph: Graph) -> Graph:
+def with_functions_inlined(graph: Graph, observer: Callable[[Node, Sequence[Value]], None] | None = None) -> Graph:
     """Return a copy of the graph with every local function inlined, or the graph itself if it has no functions.
 
-    Unlike `InlineFunctions`, this also inlines unused calls, and those in subgraphs that cannot run.
+    Unlike `InlineFunctions`, this also inlines unused calls, and those in subgraphs that cannot run. An `observer` is
+    given each call, and the outputs of the detached nodes that are about to replace it.
 
     Raises:
         FormatError: If a function has no body for the types that it is called with.
@@ -100,7 +101,10 @@ def with_functions_inlined(graph: Graph) -> Graph:
                 raise call.attach_location(FormatError("it has no definition for these inputs"))
             # `inline_graph`, unlike `_copy_body`, checks the arguments and drops the names that the body uses.
             arguments = [value for value in call.operands if value is not None]
-            _replace_call(call, body, inline_graph(body, *arguments))
+            results = inline_graph(body, *arguments)
+            if observer is not None:
+                observer(call, results)
+            _replace_call(call, body, results)
     graph.functions = {}
     return graph
 

@@ -12,7 +12,7 @@ kinds meet. So a tensor stays in float32 all the way only if its producer and it
   `dataflow`, which follows values across the borders of subgraphs.
 - `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
   blame if the outputs are still too far off.
-- `driver` runs these stages, `requests` checks its arguments, and `report` and `shares` describe the result.
+- `driver` runs these stages, `requests` checks its arguments, and `report`, `shares` and `notes` describe the result.
 """
 
 from opgraph.precision.choices import Cause

@@ -55,13 +55,15 @@ def given_cases(graph: Graph, feeds: Sequence[Mapping[str, object]]) -> list[Cas
     cases = []
     for feed in feeds:
         expected = Run(graph).outputs(feed)
-        description = ", ".join(f"{name} {list(x.shape)}" for name, x in feed.items() if isinstance(x, np.ndarray))
+        description = ", ".join(
+            f"{name} {list(x.shape)}" if isinstance(x, np.ndarray) else name for name, x in feed.items()
+        )
         if (name := _unusable_output(expected, allows_nan=True)) is not None:
             raise EvaluationError(
                 f"the float32 model gives no finite number in output {name!r} on the given inputs, so the error of "
                 "float16 cannot be measured; give other inputs"
             )
-        cases.append(Case(dict(feed), {}, False, description or "the given inputs", expected))
+        cases.append(Case(dict(feed), {}, False, description or "none are needed", expected))
     return cases
 
 

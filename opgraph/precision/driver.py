@@ -1,7 +1,7 @@
 """Defines `to_float16`, which runs the stages of the conversion.
 
 All work is done on a copy, so that a failure leaves the caller's graph as it was. The copy has its functions inlined,
-but is not simplified, so its nodes and tensors keep their names.
+but is not simplified, so its nodes and tensors keep their names. Only arithmetic on sizes may be rebuilt in integers.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,20 +17,20 @@ from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.graph import mark_as_retyped_copy, replace_contents
 from opgraph.graph.names import name_of
-from opgraph.passes.inliner import with_functions_inlined
+from opgraph.passes.shape_arithmetic import RebuildFloatSizes
 from opgraph.precision import requests, shares
 from opgraph.precision.cases import Case, generate_cases, given_cases
 from opgraph.precision.choices import Cause, Choices, has_float32, holds_float32
 from opgraph.precision.forms import keep_unconvertible
 from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.measuring import keep_by_measurement
+from opgraph.precision.notes import notes_on_defaults, notes_on_other_floats, notes_on_unreached_subgraphs
 from opgraph.precision.reasoning import keep_by_reasoning
 from opgraph.precision.report import Float16Report, KeptNode
 from opgraph.precision.requests import Feed, Sizes
 from opgraph.precision.retyping import converted
 from opgraph.precision.search import meet_tolerance
 from opgraph.types import ElementType
-from opgraph.types.value_types import inner_tensor_type
 
 
 def to_float16(
@@ -41,6 +41,7 @@ def to_float16(
     keep: Iterable[str] = (),
     tolerance: float = 0.01,
     sizes: Sizes | None = None,
+    allow_ties: bool = False,
     measure: bool = True,
 ) -> Float16Report:
     """Convert a model from float32 to float16, in place, and keep in float32 what float16 would break.
@@ -58,6 +59,8 @@ def to_float16(
         tolerance: The greatest error of any output, as the RMS of its error over its own RMS.
         sizes: For some symbols: a number, or bounds such as `(1, 512)`. Within bounds, more nodes may be converted.
             The model assumes these sizes from then on, as after `Graph.assume`.
+        allow_ties: Accept a model that misses the tolerance only because rounding flips near ties, as in an ArgMax, a
+            TopK or a NonMaxSuppression.
         measure: Whether to run the model. Turn this off only for one that opgraph cannot run, as the result is then
             not known to be within the tolerance.
 
@@ -82,27 +85,28 @@ def to_float16(
     feeds, patterns = requests.read_feeds(inputs, graph), requests.read_keep(keep)
     io_type, tolerance = requests.read_io(io), requests.read_tolerance(tolerance)
     check_kind(measure, bool, "measure", "True or False", "og.to_float16(graph, measure=False)")
+    check_kind(allow_ties, bool, "allow_ties", "True or False", "og.to_float16(graph, allow_ties=True)")
     if feeds and not measure:
         raise UsageError("the inputs are for measuring, which is turned off")
     if graph.parent is not None or graph.placeholders:
         raise UsageError("a subgraph is converted with the model that holds it, so call `to_float16` on that")
 
-    source = with_functions_inlined(graph)
-    source = graph.clone() if source is graph else source
+    source, call_names = requests.inlined_copy(graph)
     requests.assume_sizes(source, sizes)
     verifier.verify(source)
     choices = Choices()
-    choices.keep(requests.find_named_nodes(source, patterns), Cause.REQUESTED)
+    choices.keep(requests.find_named_nodes(source, patterns, call_names), Cause.REQUESTED)
     if not _has_work(source, io_type):
         report = _describe(source, source, Choices(), [], io_type, tolerance)
         return attrs.evolve(report, changed=False)
 
+    RebuildFloatSizes().run(source)
     cases = _cases_to_measure(source, feeds) if measure else []
     keep_unconvertible(source, choices)
     keep_by_reasoning(source, choices)
     if measure:
         keep_by_measurement(source, choices, cases)
-        accuracy = meet_tolerance(source, choices, cases, tolerance, io=io_type)
+        accuracy = meet_tolerance(source, choices, cases, tolerance, io=io_type, allow_ties=allow_ties)
     else:
         keep_for_fewer_casts(source, choices, io=io_type)
     result = converted(source, choices, io=io_type)
@@ -115,7 +119,7 @@ def to_float16(
             error=accuracy.error,
             output_errors=accuracy.outputs,
             error_apart_from_ties=accuracy.error_apart_from_ties,
-            notes=(*accuracy.notes, *report.notes),
+            notes=(*accuracy.notes, *notes_on_unreached_subgraphs(source, choices, cases), *report.notes),
         )
     replace_contents(graph, result)
     mark_as_retyped_copy(graph, result)
@@ -127,7 +131,8 @@ def _has_work(graph: Graph, io: ElementType) -> bool:
     """Return whether any node computes in float32, or an input or output is to change its type."""
     if io is ElementType.FLOAT16 and any(holds_float32(x.local_type) for x in (*graph.inputs, *graph.outputs)):
         return True
-    return any(has_float32(node) for node in shares.all_nodes(graph) if not node.op.is_a((ops.Cast, ops.Constant)))
+    passive = (ops.Cast, ops.Constant, ops.Shape, ops.Size)
+    return any(has_float32(node) for node in shares.all_nodes(graph) if not node.op.is_a(passive))
 
 
 def _cases_to_measure(graph: Graph, feeds: Sequence[Feed]) -> list[Case]:
@@ -178,7 +183,7 @@ def _describe(
         tolerance=tolerance,
         runs=tuple(case.description for case in cases),
         inputs_are_generated=bool(cases) and all(case.is_generated for case in cases),
-        notes=_notes_on_other_floats(source, is_converted=result is not source),
+        notes=(*notes_on_defaults(result), *notes_on_other_floats(source, is_converted=result is not source)),
     )
 
 
@@ -187,16 +192,3 @@ def _limits(graph: Graph) -> tuple[str, ...]:
     conditions = [*map(declared_condition, input_symbols(graph).values()), *graph.assumed]
     parts = [part for condition in conditions for part in conjuncts(condition) if part is not TRUE]
     return tuple(dict.fromkeys(map(str, parts)))
-
-
-def _notes_on_other_floats(graph: Graph, is_converted: bool) -> tuple[str, ...]:
-    """Return remarks on the tensors of the original that are float16 or float64."""
-    dtypes = {inner_tensor_type(value.local_type).dtype for node in shares.all_nodes(graph) for value in node.outputs}
-    notes = []
-    if ElementType.FLOAT16 in dtypes and is_converted:
-        notes.append("The model was partly in float16 already. The error that this has caused is not counted.")
-    elif ElementType.FLOAT16 in dtypes:
-        notes.append("The model is in float16 already.")
-    if ElementType.FLOAT64 in dtypes:
-        notes.append("Its float64 tensors are left as they are.")
-    return tuple(notes)

@@ -5,24 +5,29 @@ import math
 import numbers
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from opgraph.arguments import check_kind, check_list, wrong_kind_error
 from opgraph.dims.keys import SymbolLike, by_name
 from opgraph.dims.parser import DimLike
 from opgraph.errors import UsageError, unknown_name_error
-from opgraph.graph import Graph, Node
+from opgraph.graph import Graph, Node, Value
 from opgraph.graph.argument_checks import check_by_input
 from opgraph.graph.editing.interface import name_anonymous_dims
 from opgraph.graph.leaves import Constant, Parameter
 from opgraph.graph.names import name_of
+from opgraph.graph.traversal import detached_nodes
+from opgraph.passes.inliner import with_functions_inlined
+from opgraph.precision.shares import all_nodes
 from opgraph.types import ElementType
 
 Feed: TypeAlias = Mapping[str, object]
 """The arrays for one run, by input name."""
 Sizes: TypeAlias = Mapping[SymbolLike, DimLike]
 """For some symbols: a number, a formula, or bounds such as `(1, 512)` or `"1..512"`."""
+CallNames: TypeAlias = dict[Node, list[str]]
+"""For each node of an inlined function: the names of the function, the call and its outputs, at every level."""
 
 
 def read_io(io: object) -> ElementType:
@@ -71,7 +76,23 @@ def read_keep(keep: object) -> list[str]:
     return check_list(keep, str, "keep", "a list of names", "og.to_float16(graph, keep=['Softmax', '/head/*'])")
 
 
-def find_named_nodes(graph: Graph, patterns: Iterable[str]) -> list[Node]:
+def inlined_copy(graph: Graph) -> tuple[Graph, CallNames]:
+    """Return a copy of a graph without functions, and the names of the calls that each of its nodes has come from."""
+    call_names: CallNames = {}
+
+    def record(call: Node, results: Sequence[Value]) -> None:
+        names = [*call_names.get(call, ()), call.op.name, name_of(call), *(value.name for value in call.outputs)]
+        call_names.update(dict.fromkeys(_with_nested(detached_nodes(results)), names))
+
+    copy = with_functions_inlined(graph, record)
+    return graph.clone() if copy is graph else copy, call_names
+
+
+def _with_nested(nodes: Sequence[Node]) -> list[Node]:
+    return [*nodes, *(inner for node in nodes for subgraph in node.subgraphs for inner in all_nodes(subgraph))]
+
+
+def find_named_nodes(graph: Graph, patterns: Sequence[str], call_names: CallNames) -> list[Node]:
     """Return the nodes of a graph and its subgraphs that some patterns name, with all the nodes inside those.
 
     A pattern is the name of a node, an op type or a tensor, where `*` stands for any text and `?` for one character.
@@ -79,8 +100,7 @@ def find_named_nodes(graph: Graph, patterns: Iterable[str]) -> list[Node]:
     Raises:
         UsageError: A pattern matches nothing.
     """
-    patterns = list(patterns)
-    nodes_by_name = _index_by_name(graph) if patterns else {}
+    nodes_by_name = _index_by_name(graph, call_names) if patterns else {}
     found: list[Node] = []
     for pattern in patterns:
         # A name may itself contain a wildcard's character.
@@ -88,21 +108,22 @@ def find_named_nodes(graph: Graph, patterns: Iterable[str]) -> list[Node]:
         if not names:
             raise unknown_name_error("node, tensor or op", pattern, nodes_by_name).add_location("keep")
         found += (node for name in names for node in nodes_by_name[name])
-    bodies = [body for node in found for subgraph in node.subgraphs for body in subgraph.walk()]
-    found += (node for body in bodies for node in body.nodes)
-    return [node for node in dict.fromkeys(found) if not node.op.is_a(Constant)]
+    return [node for node in dict.fromkeys(_with_nested(found)) if not node.op.is_a(Constant)]
 
 
-def _index_by_name(graph: Graph) -> dict[str, list[Node]]:
+def _index_by_name(graph: Graph, call_names: CallNames) -> dict[str, list[Node]]:
     """Return the nodes that each name stands for.
 
-    A tensor stands for the node that computes it. An input or a constant stands for the nodes that read it.
+    A tensor stands for the node that computes it. An input or a constant stands for the nodes that read it. A
+    function, or a call of one, stands for its whole body.
     """
     index: dict[str, list[Node]] = defaultdict(list)
     for scope in graph.walk():
         for node in scope.nodes:
             index[node.op.name].append(node)
-            for name in filter(None, (name_of(node), *(value.name for value in node.outputs))):
+            for name in filter(
+                None, (name_of(node), *(value.name for value in node.outputs), *call_names.get(node, ()))
+            ):
                 index[name].append(node)
             for value in node.operands:
                 if value is not None and value.node.op.is_a((Constant, Parameter)):

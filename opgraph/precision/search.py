@@ -6,7 +6,8 @@ that margin rather than much of the conversion, and it fails rather than return 
 
 A near tie may flip a discrete result, such as an ArgMax, however precise the rest is (see `trials`). If that is all
 that misses the tolerance, everything before the flipped decisions is kept, provided that a real conversion is left.
-If none is, as in a classifier, the conversion is accepted. Its true error is reported, with a note that explains it.
+If none is, as in a classifier, the conversion fails, unless the caller allows ties. Its true error is then reported,
+with a note that explains it.
 """
 
 import math
@@ -53,7 +54,7 @@ class Accuracy(NamedTuple):
     """How close the converted model is to the original.
 
     Attributes:
-        error: The error of the worst output on the worst case. It is above the tolerance only if near ties flip.
+        error: The error of the worst output on the worst case. It is above the tolerance only if ties are allowed.
         outputs: The worst error of each output, by name.
         notes: Sentences on what the error does not tell.
         error_apart_from_ties: If near ties flip, the error when they are decided as in float32. Otherwise None.
@@ -87,7 +88,13 @@ class _Measurement(NamedTuple):
 
 
 def meet_tolerance(
-    graph: Graph, choices: Choices, cases: Sequence[Case], tolerance: float, *, io: ElementType = ElementType.FLOAT32
+    graph: Graph,
+    choices: Choices,
+    cases: Sequence[Case],
+    tolerance: float,
+    *,
+    io: ElementType = ElementType.FLOAT32,
+    allow_ties: bool = False,
 ) -> Accuracy:
     """Extend the choices until the converted model is within the tolerance, and apply `keep_for_fewer_casts` to them.
 
@@ -98,6 +105,13 @@ def meet_tolerance(
         _check_interface_fits(cases)
     search = _Search(graph, choices, cases, tolerance, io)
     result, replayed = search.run()
+    if replayed is not None and not allow_ties:
+        raise AdaptationError(
+            f"cannot meet the tolerance of {_percent(tolerance)} without keeping nearly everything in float32: "
+            f"rounding flips near ties in {_quoted(sorted(replayed.flipped))}, which gives an error of "
+            f"{_percent(result.error)}; apart from those ties, the error is {_percent(replayed.error)}; if some "
+            "results may differ, or come in another order, add --allow-ties (in Python, `allow_ties=True`)"
+        )
     choices.kept = search.with_fewer_casts(result.choices).kept
     notes = _notes_on_empty_outputs(cases)
     if replayed is None:

@@ -12,7 +12,7 @@ from opgraph.precision import Cause, Float16Report
 from opgraph.precision.report import KeptNode
 from opgraph.precision.shares import Share
 from tests.real_models import float16_support as support
-from tests.support import parse
+from tests.support import op_names, parse, run_ort
 
 TWO_LAYERS = """(float[T, 2] x) => (float[T, 3] y)
     <float[2, 2] w1 = {0.5, -0.3, 0.2, 0.7}, float[2, 3] w2 = {0.1, 0.9, -0.4, 0.3, 0.6, 0.2}> {
@@ -78,6 +78,44 @@ def test_keeping_an_if_keeps_its_branches():
                 else_branch = b () => (float[2] q) { q = Neg(x) }> (c)
     }""")
     assert sorted(requested(og.to_float16(graph, keep=["If"], measure=False))) == ["p", "q", "y"]
+
+
+@pytest.mark.parametrize(("name", "ops"), [("call", "Abs Tanh Mul"), ("Outer", "Abs Tanh Mul"), ("Inner", "Abs Tanh")])
+def test_keeping_a_function_keeps_its_body(name, ops):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "local": 1]>
+        g (float[2] x) => (float[2] y) { ["call"] a = local.Outer(x)  y = Relu(a) }
+        <domain: "local", opset_import: ["" : 17, "local": 1]> Outer (p) => (q) { t = local.Inner(p)  q = Mul(t, p) }
+        <domain: "local", opset_import: ["" : 17]> Inner (p) => (q) { t = Abs(p)  q = Tanh(t) }""")
+    report = og.to_float16(og.load(model), keep=[name], measure=False)
+    assert [node.op for node in report.kept if node.cause is Cause.REQUESTED] == ops.split()
+
+
+def test_a_branch_that_no_input_reaches_is_named():
+    graph = load("""(float[2, 2] x, bool c) => (float[2, 2] y) {
+        y = If <then_branch = a () => (float[2, 2] p) { p = MatMul(x, x) },
+                else_branch = b () => (float[2, 2] q) { q = Gemm(x, x) }> (c)
+    }""")
+    feed = {"x": FEED["x"][:2], "c": np.array(True)}
+    assert not og.to_float16(graph.clone(), inputs=[feed, feed | {"c": np.array(False)}]).notes
+    assert "No input reached the else_branch of If" in og.to_float16(graph, inputs=feed).notes[0]
+
+
+def test_weights_that_are_also_inputs_are_pointed_out():
+    model = parse("(float[1, 128] x, float[128, 128] w) => (float[1, 128] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(128, dtype="f"), "w"))
+    report = og.to_float16(og.load(model), measure=False)
+    assert report.weights.fraction == 0 and "--freeze-defaults" in report.notes[0]
+
+
+def test_sizes_that_go_through_floats_are_computed_in_integers():
+    model = parse("""(float[T] x) => (float[?] y) <float two = {2}, int64[1] zero = {0}> {
+        s = Shape(x)  f = Cast <to = 1> (s)  h = Div(f, two)  c = Ceil(h)  m = Mul(c, two)  d = Sub(m, c)
+        end = Cast <to = 7> (d)  y = Slice(x, zero, end)
+    }""")
+    graph = og.load(model)
+    og.to_float16(graph, sizes={"T": (1, 5000)})
+    assert "Ceil" not in op_names(graph)
+    assert run_ort(graph, {"x": np.ones(4099, "f")})[0].shape == (2050,)
 
 
 def test_bounds_stay_with_the_model():

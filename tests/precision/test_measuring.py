@@ -44,9 +44,9 @@ def independent_error(model, graph, choices, feed):
     return half.error(found, session(model).run(None, feed))
 
 
-def searched(model, feed, tolerance=0.01):
+def searched(model, feed, tolerance=0.01, **options):
     graph, choices = og.load(model), Choices()
-    return graph, choices, meet_tolerance(graph, choices, given_cases(graph, [feed]), tolerance)
+    return graph, choices, meet_tolerance(graph, choices, given_cases(graph, [feed]), tolerance, **options)
 
 
 # The range of each tensor.
@@ -152,9 +152,11 @@ def test_a_margin_is_not_worth_a_matrix_product():
     assert (kept(choices), accuracy.error) == (set(), error)
 
 
-def test_near_ties_are_reported_with_the_true_error():
+def test_near_ties_are_refused_or_else_reported_with_the_true_error():
     model = model_of("y = ArgMax<axis=1, keepdims=0>(h)", outputs="int64[T] y")
-    graph, choices, accuracy = searched(model, normal(20_000), tolerance=0.002)
+    with pytest.raises(AdaptationError, match=r"near ties in 'y'.*apart from those ties.*--allow-ties"):
+        searched(model, normal(20_000), tolerance=0.002)
+    graph, choices, accuracy = searched(model, normal(20_000), tolerance=0.002, allow_ties=True)
     assert not choices.kept
     assert accuracy.error == pytest.approx(independent_error(model, graph, choices, normal(20_000)))
     assert accuracy.error_apart_from_ties < 0.002 < accuracy.error

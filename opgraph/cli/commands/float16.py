@@ -45,6 +45,9 @@ def float16(
         list[str] | None,
         typer.Option(metavar="NAME", help="A node, tensor or op to keep in float32, such as '/head/*'."),
     ] = None,
+    allow_ties: Annotated[
+        bool, typer.Option("--allow-ties", help="Let near ties flip in an ArgMax, TopK or NMS.")
+    ] = False,
     no_measure: Annotated[
         bool, typer.Option("--no-measure", help="Convert without running the model; its error is then unknown.")
     ] = False,
@@ -58,8 +61,8 @@ def float16(
 
     Example: opgraph float16 model.onnx half.onnx --inputs real.npz
     """
-    if no_measure and (arrays or tolerance is not None):
-        raise UsageError("--inputs and --tolerance are for measuring, which --no-measure turns off")
+    if no_measure and (arrays or allow_ties or tolerance is not None):
+        raise UsageError("--inputs, --tolerance and --allow-ties are for measuring, which --no-measure turns off")
     io_type, tolerance = read_io(io), read_tolerance(_DEFAULT_TOLERANCE if tolerance is None else tolerance)
     check_save_options(target, opset)
     graph = loading.load_model(source)
@@ -81,6 +84,7 @@ def float16(
                 io=io_type,
                 keep=_read_keep(graph, keep or []),
                 tolerance=tolerance,
+                allow_ties=allow_ties,
                 measure=not no_measure,
             )
         except AdaptationError as error:
