@@ -6,7 +6,7 @@ import numbers
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from opgraph.arguments import check_kind, check_list, wrong_kind_error
 from opgraph.dims.keys import SymbolLike, by_name
@@ -57,7 +57,7 @@ def read_feeds(inputs: object, graph: Graph) -> list[Feed]:
         check_by_input(feed, graph.required_inputs, "inputs", "array", "og.to_float16(graph, inputs=DICT)")
     if not feeds:
         raise UsageError("inputs is an empty list; give the arrays for at least one run, or None to generate them")
-    return feeds
+    return cast(list[Feed], feeds)
 
 
 def assume_sizes(graph: Graph, sizes: Sizes | None) -> None:
