@@ -141,10 +141,13 @@ def baked_json(baked: BakedSizes | None) -> dict[str, object]:
 def save_model(graph: Graph, target: Path, opset: int | None, renames: Mapping[str, str]) -> None:
     """Rename tensors and save a model. Point out what keeps it from loading, and any conditions that it assumes."""
     from opgraph.cli.load_problems import warn_unless_loadable  # Only the commands that write a model need it.
+    from opgraph.graph.interface_records import dropped_records
 
     apply_renames(graph, renames)
     save(graph, target, opset=opset)
     warn_unless_loadable(target)
+    for key in dropped_records(graph):
+        warn(f"the metadata {key!r} is left out of {target}, as it no longer describes the inputs and outputs")
     if graph.assumed:
         warn(f"{target} assumes {all_of(graph.assumed)}; its metadata says so, but other runtimes do not check that")
 

@@ -14,6 +14,7 @@ The graph:
 - `traversal` walks graphs and maintains their order. `editing` changes them, `clone` copies them, and `extraction`
   copies a part of one.
 - `inheritance` gives a graph the names, opsets and metadata of the models that it calls or is built on.
+- `interface_records` keeps the metadata that describes a static or streaming model true through edits.
 - `verifier` checks a graph's invariants, and `printer` writes it as text.
 
 Ops:

@@ -25,6 +25,7 @@ from opgraph.graph.editing import assuming, checked, interface, primitives
 from opgraph.graph.inference.cache import InferenceCache
 from opgraph.graph.inference.engine import Inference
 from opgraph.graph.inference.session import Session, check_nesting
+from opgraph.graph.interface_records import follow_rename, refresh_records
 from opgraph.graph.leaves import Constant, Parameter, Result
 from opgraph.graph.names import Namer, NameTable
 from opgraph.graph.node import Node, Operand, as_value, parameter_op, raw_node
@@ -68,6 +69,7 @@ class _Header(NamedTuple):
     name: str
     opsets: dict[str, int]
     metadata: dict[str, str]
+    dropped_records: frozenset[str]
     functions: Mapping[tuple[str, str, str], Function]
     source: object
     saves_shapes: bool
@@ -112,8 +114,6 @@ class Graph(GraphMarker):
 
     opsets: dict[str, int]
     """The version of each ONNX domain. The standard domain is `""`."""
-    metadata: dict[str, str]
-    """The model's own keys and values, which ONNX calls `metadata_props`."""
     functions: Mapping[tuple[str, str, str], Function]
     """The functions that the model defines, by domain, name and overload."""
     source: object
@@ -154,11 +154,25 @@ class Graph(GraphMarker):
         check_kind(name, str, "a graph's name", "text", "graph.name = 'encoder'")
         self._name = name
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The model's own keys and values, which ONNX calls `metadata_props`.
+
+        The entries of `make_static` and `make_streaming` follow edits to the inputs and outputs, or else are dropped.
+        """
+        refresh_records(self)
+        return self._metadata
+
+    @metadata.setter
+    def metadata(self, entries: dict[str, str]) -> None:
+        self._metadata = entries
+
     def _reset(self, name: str) -> Self:
         """Give the graph the state of an empty one."""
         self.name = name
         self.opsets = {"": DEFAULT_OPSET}
-        self.metadata = {}
+        self._metadata = {}
+        self._dropped_records: frozenset[str] = frozenset()  # The keys of the metadata that edits have outdated.
         self.functions = {}
         self.source = None
         self.saves_shapes = False
@@ -589,7 +603,8 @@ class Graph(GraphMarker):
         return _Header(
             name=self.name,
             opsets=self.opsets,
-            metadata=self.metadata,
+            metadata=self._metadata,
+            dropped_records=self._dropped_records,
             functions=self.functions,
             source=self.source,
             saves_shapes=self.saves_shapes,
@@ -604,7 +619,8 @@ class Graph(GraphMarker):
     def _set_header(self, header: _Header) -> None:
         self.name = header.name
         self.opsets = dict(header.opsets)
-        self.metadata = dict(header.metadata)
+        self._metadata = dict(header.metadata)
+        self._dropped_records = header.dropped_records
         self.functions = header.functions
         self.source = header.source
         self.saves_shapes = header.saves_shapes
@@ -688,9 +704,11 @@ class Graph(GraphMarker):
 
     def _rename(self, value: Value, name: str) -> None:
         if name != value._name:
+            old = value._name
             primitives.set_name(self, value, name)
             primitives.generate_names(self, [value.node])  # The new name may be empty.
             primitives.bump_revision(self)
+            follow_rename(self, value, old)
 
     def _hint_changed(self, node: Node) -> None:
         for result in self._inference_cache.watchers:

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgraph.dims import Condition
+from opgraph.graph.interface_records import RECORD_KEYS
 from opgraph.graph.names import Namer, name_of
 from opgraph.graph.target import DEFAULT_OPSET
 from opgraph.graph.value import Annotations, Value
@@ -38,7 +39,7 @@ class ModelFields(NamedTuple):
     def of(cls, graph: Graph) -> ModelFields:
         """Return the graph's fields as they are now. A subgraph's source describes no model, and is left out."""
         source = graph.source if graph._parent_node is None or graph._is_wrapper else None
-        return cls(graph.name, dict(graph.opsets), dict(graph.metadata), graph.functions, source)
+        return cls(graph.name, dict(graph.opsets), dict(graph._metadata), graph.functions, source)
 
     @property
     def is_blank(self) -> bool:
@@ -149,7 +150,8 @@ def _merge_fields(graph: Graph, models: Sequence[ModelFields]) -> None:
             if model.source is not None or (domain, version) != ("", DEFAULT_OPSET):
                 graph.opsets[domain] = max(version, graph.opsets.get(domain, version))
         for key, value in model.metadata.items():
-            graph.metadata.setdefault(key, value)
+            if key not in RECORD_KEYS:  # These describe the inputs and outputs of the other model.
+                graph._metadata.setdefault(key, value)
         for function_key, function in model.functions.items():
             functions.setdefault(function_key, function)
     graph.functions = functions

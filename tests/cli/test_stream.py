@@ -41,3 +41,12 @@ def test_the_suggested_cut_streams(run):
 )
 def test_wrong_options(run, options, message):
     assert message in run(f"stream unet.onnx out.onnx {options}", status=2)
+
+
+def test_later_commands_update_the_record_or_say_that_it_is_lost(run):
+    onnx.save(parse(CONV, 18), "in.onnx")
+    run("stream in.onnx step.onnx --chunk T=4")
+    run("convert step.onnx swapped.onnx --rename x=y --rename y=x")
+    record = json.loads(og.load("swapped.onnx").metadata["opgraph.stream"])
+    assert (list(record["inputs"]), list(record["outputs"])) == (["y"], ["x"])
+    assert "'opgraph.stream' is left out of part.onnx" in run("cut step.onnx part.onnx --to y")

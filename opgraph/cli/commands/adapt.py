@@ -36,7 +36,7 @@ from opgraph.graph.assumed import assumed_facts
 from opgraph.passes.randomness import is_random
 from opgraph.transforms import accept_any_size, make_batched, make_static
 from opgraph.transforms.batch.interface import find_batch_axes
-from opgraph.transforms.static.report import record_in_metadata, with_new_names
+from opgraph.transforms.static.report import with_new_names
 from opgraph.wording import pluralize
 
 
@@ -207,7 +207,6 @@ def static(
     for name in new_names.keys() & report.bounds.keys():
         raise UsageError(f"--rename {name}={new_names[name]}: the input for the size {name} has taken that name")
     report = with_new_names(report, new_names)
-    record_in_metadata(graph, report)
     save_model(graph, target, opset, new_names)
 
     checked = distinct_sizes(trials)

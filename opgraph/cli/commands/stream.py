@@ -23,7 +23,7 @@ from opgraph.formats.files import naming_file_in_errors
 from opgraph.transforms import Stream, make_streaming
 from opgraph.transforms.cutting import cut_options
 from opgraph.transforms.stream.parts import NotStreamableError, Part
-from opgraph.transforms.stream.report import record_in_metadata, with_new_names
+from opgraph.transforms.stream.report import with_new_names
 from opgraph.wording import pluralize
 
 
@@ -79,7 +79,6 @@ def stream(
             raise UsageError(f"--rename {name}={new_names[name]}: a new input or output has taken that name")
     new_names |= {x.range_output: f"{new_names[name]}_range" for name, x in report.outputs.items() if name in new_names}
     report = with_new_names(report, new_names)
-    record_in_metadata(step, report)
     save_model(step, target, opset, new_names)
 
     checked = distinct_sizes(trials)

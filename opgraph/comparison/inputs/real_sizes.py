@@ -14,6 +14,7 @@ from opgraph.analysis import valid_sizes
 from opgraph.dims import symbol
 from opgraph.errors import OpgraphError
 from opgraph.graph import Graph, parameter
+from opgraph.graph.interface_records import STATIC_KEY, STREAM_KEY
 
 _CHOICE_COUNT = 4
 
@@ -24,7 +25,7 @@ def real_size_choices(graph: Graph) -> list[dict[str, int]]:
     For a model that has no such inputs, the only setting is an empty one.
     """
     choices: list[dict[str, int]] = []
-    for key, choose in ("opgraph.static", _static_choices), ("opgraph.stream", _stream_choices):
+    for key, choose in (STATIC_KEY, _static_choices), (STREAM_KEY, _stream_choices):
         if key in graph.metadata:
             try:
                 found = choose(json.loads(graph.metadata[key]))

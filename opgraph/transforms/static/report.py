@@ -16,14 +16,12 @@ from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_by_input
 from opgraph.graph.execution.input_checks import InputChecker
+from opgraph.graph.interface_records import STATIC_KEY
 from opgraph.transforms.common import in_output_order
 from opgraph.transforms.static.overhead import Overhead
 from opgraph.transforms.symbols import complete_sizes
 from opgraph.types import Array, TensorType
 from opgraph.wording import format_sizes, join_first
-
-METADATA_KEY = "opgraph.static"
-"""The key in a static model's metadata under which `StaticShapes.as_dict` is stored as JSON."""
 
 _MAX_LISTED_NAMES = 2
 
@@ -183,7 +181,7 @@ def pad_to(array: Array, shape: tuple[int, ...], padding: Callable[[tuple[int, .
 def record_in_metadata(graph: Graph, report: StaticShapes) -> None:
     """Store the bounds and the real shapes in the model, for callers that lack opgraph."""
     if report.bounds:
-        graph.metadata[METADATA_KEY] = json.dumps(report.as_dict())
+        graph.metadata[STATIC_KEY] = json.dumps(report.as_dict())
 
 
 def with_new_names(report: StaticShapes, names: Mapping[str, str]) -> StaticShapes:

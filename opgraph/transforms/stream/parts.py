@@ -57,7 +57,8 @@ def with_largest_part(error: AdaptationError, original: Graph, source: Source) -
     """Return an error that also names the largest part that could stream, and whose `node` is the caller's."""
     if error.node is None:
         return error
-    original_points, macs = CutPoints(original), _macs_by_tensor(source.graph)
+    original_points = CutPoints(original)
+    macs, total = _macs_by_tensor(source.graph)
     try:
         parts = at_fitting_chunk(lambda chunk: _Stages(source, chunk, original_points)).parts(macs)
     except AdaptationError:
@@ -70,7 +71,7 @@ def with_largest_part(error: AdaptationError, original: Graph, source: Source) -
     if part is None:
         advice = "no part that could stream was found before or after it"
     else:
-        share = f", with {part.macs / sum(macs.values()):.0%} of the multiply-accumulates," if part.macs else ""
+        share = f", with {_percent(part.macs, total)} of the multiply-accumulates," if part.macs and total else ""
         options = cut_options(part.starts, part.ends)
         advice = f"the largest part that could stream{share} is what `opgraph cut` gives with {options}"
     advised = NotStreamableError(f"{error}; {advice}")
@@ -80,11 +81,22 @@ def with_largest_part(error: AdaptationError, original: Graph, source: Source) -
     return advised
 
 
-def _macs_by_tensor(graph: Graph) -> dict[str, int]:
-    """Return the multiply-accumulates of each node at typical sizes, by the name of its first output."""
+def _percent(part: int, total: int) -> str:
+    """Return a share in percent. It is rounded down, so that 100% means all."""
+    return f"{100 * part // total}%"
+
+
+def _macs_by_tensor(graph: Graph) -> tuple[dict[str, int], int | None]:
+    """Return the multiply-accumulates of each node at typical sizes, by the name of its first output, and their sum.
+
+    The sum is None if those of some node are unknown.
+    """
     cost = Cost(graph)
     sizes = cost.valid_sizes.typical() or {}
-    return {row.node.outputs[0].name: row.macs_dim.evaluate(sizes) or 0 for row in cost.nodes if row.macs_dim}
+    counts = {row.node.outputs[0].name: row.macs_dim.evaluate(sizes) for row in cost.nodes if row.macs_dim}
+    known = {name: count for name, count in counts.items() if count is not None}
+    is_complete = len(known) == len(counts) and not cost.omitted_macs
+    return known, sum(known.values()) if is_complete else None
 
 
 def _without_stray_inputs(original: Graph, part: Part) -> Part:
@@ -130,7 +142,7 @@ class _Stages:
                 self._stages[value] = stage + self._restart_at(value)
 
     def parts(self, macs: dict[str, int]) -> list[Part]:
-        """Return the part of each stage that computes anything. `macs` is as `_macs_by_tensor` gives it."""
+        """Return the part of each stage that computes anything. `macs` holds the count for each node."""
         members: dict[int, list[Value]] = defaultdict(list)
         for node in self._graph.nodes:
             for value in filter(self._is_computed_in_steps, node.outputs):

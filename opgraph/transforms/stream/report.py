@@ -11,14 +11,12 @@ import numpy as np
 from opgraph.analysis.sizes.valid import exact_solution
 from opgraph.dims import Dim
 from opgraph.graph import Graph
+from opgraph.graph.interface_records import STREAM_KEY, plain_shape
 from opgraph.transforms.stream.interface import StreamedTensor, StreamInterface
 from opgraph.transforms.stream.recording import Padding
 from opgraph.transforms.stream.runner import StepFunction, StreamRunner, run_whole
 from opgraph.types.value_types import inner_tensor_type
 from opgraph.wording import format_bytes, format_count, format_sizes, join_first, pluralize
-
-METADATA_KEY = "opgraph.stream"
-"""The key in a step's metadata under which `Stream.as_dict` is stored as JSON."""
 
 _MAX_LISTED_NAMES = 2
 
@@ -43,8 +41,13 @@ class Stream(StreamInterface):
 
     @property
     def limits(self) -> tuple[str, ...]:
-        """What the original needs of the total length. The step does not check that, but `run` and `finish` do."""
-        return tuple(rule.text for rule in exact_solution(self.valid_sizes).rules() if self.symbol in rule.symbols)
+        """What the original needs of the total length. The step does not check that, but `run` and `finish` do.
+
+        A condition on several symbols is left out if it holds whenever they are all at least 1.
+        """
+        valid = self.valid_sizes
+        rules = valid.rules if valid.assumes_nonempty else exact_solution(valid).rules()
+        return tuple(rule.text for rule in rules if self.symbol in rule.symbols)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -109,14 +112,14 @@ class Stream(StreamInterface):
         """Return a line for each group of inputs, or of outputs, that have the same type and timing."""
         groups: dict[str, list[str]] = {}
         for name, x in tensors.items():
-            delay = f"; it lags by {x.delay}" if x.delay else ""
+            delay = f"; it lags by {pluralize(x.delay, 'position')}" if x.delay else ""
             text = f"{self.types[name]}, a chunk of axis {x.axis}, whose whole length is {x.length}{delay}"
             groups.setdefault(text, []).append(name)
         return [f"{role} {join_first(names, _MAX_LISTED_NAMES)}: {text}" for text, names in groups.items()]
 
     def _as_plain_state(self, name: str) -> dict[str, Any]:
         declared = inner_tensor_type(self.types[name])
-        shape = [int(dim) if dim.is_static else str(dim) for dim in declared.dims]
+        shape = plain_shape(declared)
         return {"input": name, "output": self.states[name], "dtype": str(declared.dtype), "shape": shape}
 
 
@@ -127,7 +130,7 @@ def _as_plain_tensor(x: StreamedTensor) -> dict[str, Any]:
 
 def record_in_metadata(graph: Graph, stream: Stream) -> None:
     """Store in the model how to drive it, for callers that lack opgraph."""
-    graph.metadata[METADATA_KEY] = json.dumps(stream.as_dict())
+    graph.metadata[STREAM_KEY] = json.dumps(stream.as_dict())
 
 
 def with_new_names(stream: Stream, names: Mapping[str, str]) -> Stream:

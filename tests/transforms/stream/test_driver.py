@@ -133,3 +133,16 @@ def test_the_part_behind_a_group_norm_does_not_need_the_models_input():
         a = Reshape(x, flat) b = Softmax(a) shape = Shape(x) c = Reshape(b, shape) y = Conv(c, w) }}"""
     with pytest.raises(AdaptationError, match=r"--from c --to y$"):
         og.make_streaming(og.load(parse(text, 18)), "T", 4)
+
+
+def test_no_share_is_claimed_if_the_cost_of_the_rest_is_unknown():
+    text = f"""(float[1, 1, T] x, int64[3] shape) => (y) {WEIGHTS} {{
+        a = Conv(x, w) b = Softmax(a) c = Reshape(b, shape) y = Conv(c, v) }}"""
+    with pytest.raises(AdaptationError, match=r"the largest part that could stream is .* --to a"):
+        og.make_streaming(og.load(parse(text, 18)), "T", 4)
+
+
+def test_limits_that_only_rule_out_empty_inputs_are_left_out():
+    graph = og.load(parse(CONV, 18))
+    graph.assume("(N >= 1 and T >= 1) or N == 0 or T == 1")
+    assert og.make_streaming(graph, "T", 4).limits in ((), ("T >= 1",))
