@@ -116,7 +116,7 @@ def _first_usable_case(graph: Graph, plan: comparison_cases.Case) -> Case:
             if name is None:
                 parts = [format_sizes(plan.sizes), *(f"{flag}={number:g}" for flag, number in plan.flags.items())]
                 description = ", ".join(filter(None, [*parts, distribution.description]))
-                return Case(feed, plan.sizes, True, description or "the model's fixed sizes", expected)
+                return Case(feed, plan.sizes, True, description or "at the model's fixed sizes", expected)
             failures.append(EvaluationError(f"the float32 model gives NaN or only infinities in output {name!r}"))
     raise failures[0]
 
