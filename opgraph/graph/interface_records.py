@@ -158,7 +158,8 @@ def _agree(recorded: _PlainShape, found: _PlainShape | None) -> bool:
 
 
 def _rename_in_static(record: _Record, old: str, new: str) -> _Record | None:
-    renamed = {key: _rename_key(record[key], old, new) for key in ("bounds", "input_shapes", "output_shapes", "cache")}
+    keyed_by_name = "bounds", "input_shapes", "output_shapes", "cache"
+    renamed: _Record = {key: _rename_key(record[key], old, new) for key in keyed_by_name}
     renamed["cache"] = {name: new if output == old else output for name, output in renamed["cache"].items()}
     if old not in record["bounds"]:
         return record | renamed
