@@ -119,7 +119,7 @@ def to_float16(
             error=accuracy.error,
             output_errors=accuracy.outputs,
             error_apart_from_ties=accuracy.error_apart_from_ties,
-            notes=(*accuracy.notes, *notes_on_unreached_subgraphs(source, choices, cases), *report.notes),
+            notes=(*report.notes, *accuracy.notes, *notes_on_unreached_subgraphs(source, choices, cases)),
         )
     replace_contents(graph, result)
     mark_as_retyped_copy(graph, result)

@@ -160,6 +160,12 @@ def _softmax(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     return Estimate(Source.LAYERS, 1 / count_terms(node), Origin.WEIGHTS, is_tentative=is_attention)
 
 
+@RULES.register(ops.Exp)
+def _exponential(node: Node, inputs: Sequence[Estimate]) -> Estimate:
+    argument = node.inputs[0]
+    return _softmax(argument.node, inputs) if argument.made_by(ops.LogSoftmax) else _bounded(node, inputs)
+
+
 @RULES.register(ops.LogSoftmax)
 def _log_softmax(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     return inputs[0]._replace(is_exact=False) if inputs[0].is_large else ORDINARY  # A masked element stays very low.

@@ -165,7 +165,8 @@ class Estimation(Transformer[Estimate]):
         def passes_on(value: Value) -> bool:
             op = value.node.op
             is_copy = op.is_view or value in self.flow.passed_from or op.is_a((ops.Identity, ops.Cast, ops.Where))
-            return value is not state.before and (is_copy or op.is_a(_ADDITIONS))
+            # A phase that is wrapped in each trip stays small, but its errors still add up.
+            return value is not state.before and (is_copy or op.is_a((*_ADDITIONS, ops.Mod)))
 
         candidates = list(self.flow.upstream([state.after], passes_on, set()))
         path = {state.before: None}

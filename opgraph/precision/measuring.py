@@ -2,7 +2,8 @@
 
 Only a few numbers are recorded for each tensor. They show three kinds of trouble:
 
-- Overflow. A tensor comes within a safety margin of 65504. Its producer and its users stay.
+- Overflow. A tensor comes within a safety margin of 65504. Its producer and its users stay. For an exponential,
+  the margin is that its argument may double.
 - Underflow. A tensor has elements so small that float16 drops their digits. That is harmless if they are added to
   something larger, and fatal before a Log. So a suspect node runs again on inputs that have lost those digits. If its
   result moves, it stays, together with the nodes through which the small numbers reach it.
@@ -38,6 +39,7 @@ _SAMPLE_SIZE = 2048
 _MAX_CARRIERS = 16  # The most nodes that stay for the sake of one cancellation.
 
 _SUMS = (ops.Add, ops.Sub, ops.Sum)
+_EXPONENTIALS = (ops.Exp, ops.Expm1, ops.Sinh, ops.Cosh)
 _NORMS = (
     ops.BatchNormalization, ops.GroupNormalization, ops.InstanceNormalization, ops.LayerNormalization,
     ops.LpNormalization, ops.MeanVarianceNormalization, ops.RMSNormalization,
@@ -81,6 +83,7 @@ class _MeasuringRun(Run):
         super().__init__(graph)
         self._choices = choices
         self._latest: dict[Value, _Magnitudes] = {}
+        self._exponentials: set[Value] = set()  # These overflow if the argument of an exponential doubles.
         self._underflows: dict[Node, str] = {}  # Each node has a description of what was found.
         self._cancellations: dict[Node, str] = {}
 
@@ -93,6 +96,7 @@ class _MeasuringRun(Run):
         if node.op.is_a((ops.Shape, ops.Size)):
             return results
         self._check_overflow(node, [*operands, *outputs])
+        self._check_exponential(node)
         if node.op.deterministic and not node.subgraphs:
             if node not in self._underflows:
                 self._check_underflow(node, inputs, results, operands)
@@ -113,6 +117,15 @@ class _MeasuringRun(Run):
         for value, (peak, _, _) in zip((*node.inputs, *node.outputs), magnitudes):
             if peak * _MARGIN**2 > _GREATEST and peak * _margin(captured_value(value)) > _GREATEST:
                 self._choices.keep([node], Cause.OVERFLOW, f"{value.name!r} reaches {peak:.2g}")
+
+    def _check_exponential(self, node: Node) -> None:
+        """Keep an exponential whose square would overflow, and the nodes after it while they are that large."""
+        carriers = [value for value in self._float32_inputs(node) if value in self._exponentials]
+        if carriers or (node.op.is_a(_EXPONENTIALS) and node.inputs[0].tensor is None):
+            large = [value for value in node.outputs if self._latest[value].peak ** 2 > _GREATEST]
+            self._exponentials.update(large)
+            for value in (*carriers, *large):
+                self._choices.keep([node], Cause.OVERFLOW, f"{value.name!r} reaches {self._latest[value].peak:.2g}")
 
     def _check_underflow(
         self, node: Node, inputs: Sequence[Datum], results: Sequence[Datum], operands: Sequence[_Magnitudes]

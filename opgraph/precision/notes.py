@@ -11,7 +11,7 @@ from opgraph.precision.choices import Choices, has_float32
 from opgraph.precision.runs import Run
 from opgraph.precision.shares import all_nodes
 from opgraph.precision.weights import is_large
-from opgraph.types import ElementType
+from opgraph.types import ElementType, Tensor
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import inner_tensor_type
 from opgraph.wording import join_first
@@ -42,17 +42,20 @@ def notes_on_unreached_subgraphs(graph: Graph, choices: Choices, cases: Sequence
 
 
 def notes_on_defaults(graph: Graph) -> tuple[str, ...]:
-    """Return a remark on the large weights that have stayed in float32 because they are the defaults of inputs."""
+    """Return a remark on the weights that have stayed in float32 because they are the defaults of inputs."""
     defaults = {value.name: parameter_op(value).default for value in graph.inputs}
-    names = [
-        repr(name) for name, x in defaults.items() if x is not None and x.dtype is ElementType.FLOAT32 and is_large(x)
-    ]
+    names = [repr(name) for name, x in defaults.items() if x is not None and _is_float32_weight(x)]
     if not names:
         return ()
     return (
         f"Weights that the model also lists as inputs stay in float32: {join_first(names, _MAX_NAMES)}. To convert "
-        "them, first run `opgraph fold --freeze-defaults`, or call `graph.freeze_defaults()`.",
+        "them, first run `opgraph fold IN OUT --freeze-defaults`, or call `graph.freeze_defaults()`.",
     )
+
+
+def _is_float32_weight(default: Tensor) -> bool:
+    """Return whether an input's default seems to be a weight. A scalar or a short vector may be a setting."""
+    return default.dtype is ElementType.FLOAT32 and (is_large(default) or len(default.shape) > 1)
 
 
 def notes_on_other_floats(graph: Graph, is_converted: bool) -> tuple[str, ...]:

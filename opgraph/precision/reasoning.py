@@ -8,6 +8,9 @@
   division by a count. If it reaches a layer of the network first, it is taken to be ordinary.
 - An epsilon keeps the nodes from itself to the Sqrt, Log or Div that it protects.
 - An angle that may be large keeps the arithmetic that it comes from, since the error of a frequency grows with it.
+  If the network predicts that frequency, the layers stay too. So do those that predict durations, whose running sum is
+  then compared with positions.
+- The exponential of a position, as in a decay, keeps the products and quotients that it enters.
 
 `rounding` adds what is rounded to an integer.
 """
@@ -18,13 +21,14 @@ from opgraph import ops
 from opgraph.graph import Graph, Node, Value
 from opgraph.precision.choices import Cause, Choices
 from opgraph.precision.estimate_rules import PERIODIC, SATURATING, SOFTMAXES, is_product
-from opgraph.precision.estimates import MAX_PHASE, MAX_TERMS, Estimate, Origin, Source
+from opgraph.precision.estimates import MAX_PHASE, MAX_TERMS, Estimate, Origin, Source, lengths_of
 from opgraph.precision.estimation import Estimation
 from opgraph.precision.rounding import Upstream, computing_nodes, is_float, keep_rounded
 from opgraph.types import ElementType
 
 _COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual)
 _SINGULAR = (ops.Sqrt, ops.Log, ops.Log1p, ops.ReduceLogSum, ops.Div, ops.Reciprocal, ops.Pow, ops.Atanh, *_COMPARISONS)
+_SCALINGS = (ops.Mul, ops.Div, ops.Reciprocal, ops.Log, ops.Sqrt, ops.Neg, ops.Identity, ops.Cast, ops.CumSum)
 _LEAST_EPSILON_ATTRIBUTE = 5e-7  # Float16 rounds this by 5%, and anything below 3e-8 to zero.
 
 
@@ -37,6 +41,7 @@ def keep_by_reasoning(graph: Graph, choices: Choices) -> None:
     for each in graph.walk():
         for node in computing_nodes(each.nodes):
             reasoner.keep_if_extreme(node)
+            reasoner.keep_if_exponential(node)
             for part in estimation.parts.get(node, [node]):
                 reasoner.keep_what_reaches(node, part)
             if epsilon := _epsilon_at_risk(node):
@@ -73,6 +78,7 @@ class _Reasoner:
         self._upstream = upstream
         self._seen_tentative: set[Value] = set()
         self._seen_guards: set[Value] = set()
+        self._exponentials: set[Value] = set()
 
     def keep_if_extreme(self, node: Node) -> None:
         """Keep a node that reads or gives a tensor that must be float32."""
@@ -89,6 +95,18 @@ class _Reasoner:
             if x.needs_float32 or (is_unknown and node not in self._estimation.layers):
                 self._choices.keep([node], *_explain(x))
 
+    def keep_if_exponential(self, node: Node) -> None:
+        """Keep a node that raises a number to the power of a position, or that scales data by such a power."""
+        op = node.op
+        is_power = False
+        if op.is_a((ops.Exp, ops.Pow)):
+            exponent = self._estimation.of(node.inputs[-1])
+            is_power = exponent.source <= Source.SIZES and _is_far_position(exponent)
+        passes_on = op.is_view or op.moved_inputs is not None or op.is_a(_SCALINGS)
+        if is_power or (passes_on and not self._exponentials.isdisjoint(node.inputs)):
+            self._exponentials.update(filter(is_float, node.outputs))
+            self._choices.keep([node], Cause.SIZES, "grows or shrinks exponentially with a position")
+
     def keep_what_reaches(self, node: Node, part: Node) -> None:
         """Keep the nodes that lead to a sensitive op. `part` is the node itself, or one of its decomposition."""
         op, of = part.op, self._estimation.of
@@ -96,7 +114,10 @@ class _Reasoner:
         if not inputs or part.subgraphs or op.is_a((ops.Shape, ops.Size)):
             return
         if op.is_a(PERIODIC) and part is node and _may_be_large_angle(of(inputs[0])):
-            self._upstream.keep(node, inputs, Cause.SIZES, f"computes the phase for {node}")
+            with_layers = _error_accumulates(of(inputs[0]))
+            self._upstream.keep(node, inputs, Cause.SIZES, f"computes the phase for {node}", with_layers=with_layers)
+        elif op.is_a((ops.Sub, *_COMPARISONS)) and part is node and self._aligns_sum_with_positions(inputs):
+            self._upstream.keep(node, inputs, Cause.SIZES, f"computes the positions for {node}", with_layers=True)
         elif op.is_a(_COMPARISONS) and part is node and _compare_inexact_sizes([of(value) for value in inputs]):
             self._upstream.keep(node, inputs, Cause.SIZES, f"decides {node}")
 
@@ -111,6 +132,12 @@ class _Reasoner:
             self.keep_guards(node, inputs)
         elif op.is_a(ops.Mul):  # The reciprocal of an epsilon must be finite, so that its product with zero is zero.
             self.keep_guards(node, [value for value in inputs if (of(value).guard or 0) > MAX_TERMS])
+
+    def _aligns_sum_with_positions(self, operands: list[Value]) -> bool:
+        """Return whether one operand is a growing sum of the network's results, and the other holds positions."""
+        of = self._estimation.of
+        has_positions = any(_is_far_position(of(x)) and max(lengths_of(x), default=1) > MAX_PHASE for x in operands)
+        return has_positions and any(of(x).origin is Origin.SUM and _error_accumulates(of(x)) for x in operands)
 
     def keep_tentative(self, end: Node | None, values: Iterable[Value]) -> None:
         """Keep the nodes by which tentatively large values arrive at a node, or at the model's outputs."""
@@ -159,6 +186,18 @@ class _Reasoner:
 def _may_be_large_angle(x: Estimate) -> bool:
     """Return whether an angle may be many turns. One that comes straight from an input may be a time or a position."""
     return x.magnitude > MAX_PHASE or x.origin is Origin.INTEGER_INPUT or x.source is Source.INPUTS
+
+
+def _is_far_position(x: Estimate) -> bool:
+    return x.origin is Origin.POSITION and x.magnitude > MAX_PHASE
+
+
+def _error_accumulates(x: Estimate) -> bool:
+    """Return whether a layer's result has been added up over a long axis, or multiplied by a large position.
+
+    Rounded weights give each term the same bias, so the absolute error grows in proportion to the length.
+    """
+    return x.source is Source.LAYERS and x.origin in (Origin.SUM, Origin.SCALED) and x.is_large and not x.is_tentative
 
 
 def _compare_inexact_sizes(operands: list[Estimate]) -> bool:

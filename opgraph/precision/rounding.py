@@ -7,6 +7,8 @@ upstream nodes must stay depends on what a step would do:
   shifts all that follows, as the durations of a speech model do. Everything upstream stays, whole networks too.
 - Otherwise a step changes one element a little, as when pixels are rounded or a box is assigned to a level of a
   pyramid. The same holds for sampling coordinates, which are interpolated. The arithmetic since the last layer stays.
+- A grid that the network predicts as a fraction of the image is off by more pixels the larger the image is. If the
+  image may be large, the layers stay too.
 
 A *choice* keeps nothing: ArgMax, TopK, NonMaxSuppression, a threshold on data, or QuantizeLinear. It changes only
 between candidates that were nearly tied, which any use of float16 must accept, and a walk upstream ends at its result.
@@ -17,7 +19,7 @@ from collections.abc import Iterable, Iterator
 from opgraph import ops
 from opgraph.graph import Graph, Node, Value
 from opgraph.precision.choices import Cause, Choices
-from opgraph.precision.estimates import Source, tensor_type_of
+from opgraph.precision.estimates import Source, largest, tensor_type_of
 from opgraph.precision.estimation import Estimation, is_wide_integer
 from opgraph.types import ElementType
 
@@ -25,6 +27,7 @@ _ROUNDINGS = (ops.Floor, ops.Ceil, ops.Round)
 _CASTS = (ops.Cast, ops.CastLike)
 _CHOICES = (ops.ArgMax, ops.ArgMin, ops.NonZero, ops.NonMaxSuppression, ops.Unique, ops.Multinomial)
 _COORDINATE_INPUTS = {ops.GridSample: 1, ops.RoiAlign: 1, ops.MaxRoiPool: 1, ops.DeformConv: 2, ops.OneHot: 0}
+_MAX_IMAGE_SIDE = 256  # Up to here, a fraction in float16 is off by at most 0.03 pixels.
 _KEEPING_WHOLE = (*_CASTS, ops.Identity, ops.Clip, ops.Max, ops.Min, ops.Relu, ops.Where)
 
 
@@ -73,6 +76,8 @@ def keep_rounded(graph: Graph, estimation: Estimation, upstream: Upstream) -> No
         else:
             indices = [index for op_class, index in _COORDINATE_INPUTS.items() if op.is_a(op_class)]
             values, with_layers = [node.inputs[index] for index in indices], False
+            if op.is_a(ops.GridSample):
+                with_layers = _may_be_large_image(node.inputs[0]) and _is_predicted_fraction(values[0], estimation)
         values = [value for value in values if is_float(value) and not estimation.of(value).is_exact]
         if values and op.is_a((ops.Resize, ops.Upsample)):
             # Their scales are float32 whatever the data is, so only what computes those has to stay.
@@ -81,6 +86,26 @@ def keep_rounded(graph: Graph, estimation: Estimation, upstream: Upstream) -> No
                     upstream.keep(producer, [value], Cause.ROUNDED, f"decides {node}", with_layers=True)
         elif values:
             upstream.keep(node, values, Cause.ROUNDED, f"decides {node}", with_layers=with_layers)
+
+
+def _may_be_large_image(image: Value) -> bool:
+    """Return whether an image has a side that can be long. A fixed side does not count, as measurement covers it."""
+    dims = tensor_type_of(image).known_dims
+    return dims is None or any(dim.value is None and largest(dim) > _MAX_IMAGE_SIDE for dim in dims[2:])
+
+
+def _is_predicted_fraction(grid: Value, estimation: Estimation) -> bool:
+    """Return whether a layer's result reaches a grid without being divided by a size, as an offset in pixels is."""
+
+    def is_fraction(value: Value) -> bool:
+        x = estimation.of(value)
+        is_scaled = value.made_by((ops.Div, ops.Mul)) and any(map(depends_on_size, value.node.inputs))
+        return is_float(value) and x.source is Source.LAYERS and not (x.is_large or x.is_small or is_scaled)
+
+    def depends_on_size(value: Value) -> bool:
+        return estimation.of(value).source is Source.SIZES
+
+    return any(value.node in estimation.layers for value in estimation.flow.upstream([grid], is_fraction, set()))
 
 
 def _size_inputs(node: Node) -> list[Value]:

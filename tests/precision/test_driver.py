@@ -101,10 +101,17 @@ def test_a_branch_that_no_input_reaches_is_named():
 
 
 def test_weights_that_are_also_inputs_are_pointed_out():
-    model = parse("(float[1, 128] x, float[128, 128] w) => (float[1, 128] y) { y = MatMul(x, w) }")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(128, dtype="f"), "w"))
+    model = parse("(float[1, 8] x, float[8, 8] w) => (float[1, 8] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(8, dtype="f"), "w"))
     report = og.to_float16(og.load(model), measure=False)
     assert report.weights.fraction == 0 and "--freeze-defaults" in report.notes[0]
+
+
+def test_an_if_with_a_constant_condition_names_the_remedy():
+    model = parse("""(float[T] x) => (float[T] y) <bool c = {0}> {
+        y = If(c) <then_branch = a () => (float[T] p) { p = Abs(x) }, else_branch = b () => (float[T] n) { n = Neg(x) }>
+    }""")
+    assert "its condition is constant; run `opgraph fold`" in str(og.to_float16(og.load(model)))
 
 
 def test_sizes_that_go_through_floats_are_computed_in_integers():

@@ -58,6 +58,7 @@ def searched(model, feed, tolerance=0.01, **options):
         ("a = Relu(h)  y = Tanh(a)", "", None, ""),
         ("a = Mul(h, k)  b = Div(a, k)  y = Tanh(b)", "k={5e4}", Cause.OVERFLOW, "a b"),
         ("a = Mul(h, k)  b = Div(a, k)  y = Tanh(b)", "k={1e4}", Cause.OVERFLOW, "a b"),  # It fits, but barely.
+        ("a = Mul(h, k)  e = Exp(a)  b = Add(e, k)  y = Log(b)", "k={2.5}", Cause.OVERFLOW, "e b y"),
         ("y = Min(h, k)", "k={6e4}", None, ""),  # A constant needs no margin.
         ("a = Mul(h, k)  b = Mul(a, a)  c = Add(b, e)  y = Log(c)", "k={1e-4} e={1e-10}", Cause.UNDERFLOW, "a b c y"),
         ("a = Mul(h, k)  b = Mul(a, k)  c = Div(b, k)  y = Div(c, k)", "k={3e-4}", Cause.UNDERFLOW, "a b c"),

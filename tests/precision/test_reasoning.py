@@ -58,7 +58,12 @@ BROKEN_BY_FLOAT16 = {
         "p b a y",
         5000,
     ),
-    "accumulated phase": ("f = Sigmoid(h)  a = CumSum(f, i0)  c = Sin(a)  y = Mul(c, h)", "f a c", 2000),
+    "accumulated phase": ("f = Sigmoid(h)  a = CumSum(f, i0)  c = Sin(a)  y = Mul(c, h)", "h f a c", 2000),
+    "decay that is divided out": (
+        f"{POSITIONS}  a = Mul(p, tenth)  n = Neg(a)  e = Exp(n)  q = Div(h, e)  y = Mul(q, e)",
+        "p a n e q y",
+        300,
+    ),
     "mean by hand": (f"{COUNT}  a = Exp(h)  u = ReduceSum(a, first)  m = Div(u, n)  y = Tanh(m)", "n u m", 70000),
     "mean by a reciprocal": (
         f"{COUNT}  k = Reciprocal(n)  u = ReduceSumSquare(h, first)  m = Mul(u, k)  y = Sqrt(m)",
@@ -167,6 +172,7 @@ def test_nothing_stays_without_a_reason(body):
     ("body", "names"),
     [
         ("p = Softmax<axis=0>(h)  v = Mul(p, h)  u = ReduceSum(v, first)  y = MatMul(u, w)", "p v u"),
+        ("l = LogSoftmax<axis=0>(h)  y = Exp(l)", "y"),
         ("a = Mul(h, tenth)  r = Round(a)  y = MatMul(r, w)", "a r"),
         ("a = Abs(h)  i = Cast<to=7>(a)  y = Gather(w, i)", "h a i"),
         ("a = Mul(x, speeds)  c = Sin(a)  y = Add(c, h)", "a c"),
@@ -203,6 +209,36 @@ def test_nothing_stays_within_bounds_that_float16_can_bear(name, limit):
     graph, choices = reasoned(model, {"T": f"1..{limit}"})
     assert not choices.kept
     assert error_of(graph, choices, feed, *run_ort(model, feed)) < 0.01
+
+
+def test_durations_that_are_aligned_with_positions_keep_their_layer():
+    body = f"{POSITIONS}  f = Sigmoid(h)  ends = CumSum(f, i0)  d = Sub(ends, p)  y = Tanh(d)"
+    assert kept_names(reasoned(model_of(body))[1]) == {"h", "p", "f", "ends", "d", "y"}
+
+
+def test_an_offset_in_units_of_a_size_does_not_keep_its_layer():
+    body = f"{POSITIONS}  {COUNT}  offset = Mul(h, n)  y = Sub(p, offset)"
+    assert "h" not in kept_names(reasoned(model_of(body))[1])
+
+
+def test_a_phase_that_a_loop_wraps_keeps_the_layer_that_predicts_it():
+    body = """start = ReduceMax<keepdims=0>(w, first)  end, y = Scan(start, h) <num_scan_inputs = 1, body = step (
+        float[4] old, float[4] f) => (float[4] new, float[4] c) {
+        a = Add(old, f)  new = Mod<fmod=1>(a, one)  c = Sin(new)
+    }>"""
+    assert "h" in kept_names(reasoned(model_of(body))[1])
+    assert "h" not in kept_names(reasoned(model_of(body), {"T": "1..10"})[1])
+
+
+@pytest.mark.parametrize(
+    ("grid", "bounds", "keeps_layer"),
+    [("Tanh(h)", None, True), ("Tanh(h)", {"W": "1..200"}, False), ("Div(h, n)", None, False)],
+)
+def test_a_predicted_grid_keeps_its_layer_on_a_large_image(grid, bounds, keeps_layer):
+    model = parse(f"""(float[1, 1, 8, W] image, float[1, 8, 8, 4] x, float[4, 2] w) => (float[1, 1, 8, 8] y) {{
+        h = MatMul(x, w)  width = Shape<start=3>(image)  n = Cast<to=1>(width)  g = {grid}  y = GridSample(image, g)
+    }}""")
+    assert ("h" in kept_names(reasoned(model, bounds)[1])) == keeps_layer
 
 
 def test_a_large_static_size_counts_too():
