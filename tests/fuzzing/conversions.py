@@ -16,8 +16,9 @@ import onnx
 import opgraph as og
 from tests.fuzzing import openvino_runtime, runtime
 from tests.fuzzing.differences import describe_difference
+from tests.support import installed_opsets
 
-_OPSETS = range(9, 25)
+_OPSETS = installed_opsets(*range(9, 25))
 # The errors that show a limitation of a runtime. OpenVINO's CPU plugin wants static ranks and static weights.
 _PLUGIN_LIMITS = "^Crash|dynamic rank|dynamic dimension|data.size.. == OC|not implemented for op: .*Convolution"
 _RUNTIME_LIMITS = "NOT_IMPLEMENTED|must have the shape set for all outputs|dimension size known"

@@ -5,6 +5,7 @@ import os
 import random
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 
@@ -90,11 +91,10 @@ def mutate(model, rng):
             attribute.i, attribute.ints[:1] = rng.choice(NUMBERS), rng.choices(NUMBERS, k=rng.randrange(3))
         case 5 if node.op_type == "Constant":
             shape = rng.choice([[], [0], [1], [2], [1, 1]])
-            node.attribute[0].t.CopyFrom(
-                onnx.helper.make_tensor(
-                    "", rng.choice([7, 7, 1, 9]), shape, rng.choices(NUMBERS, k=sum(shape[:1]) if shape else 1)
-                )
-            )
+            dtype = rng.choice(["int64", "int64", "float32", "bool"])
+            numbers = np.array(rng.choices(NUMBERS, k=sum(shape[:1]) if shape else 1)).astype(dtype)
+            code = onnx.helper.np_dtype_to_tensor_dtype(numbers.dtype)
+            node.attribute[0].t.CopyFrom(onnx.helper.make_tensor("", code, shape, numbers.tolist()))
         case 6:
             model.opset_import[0].version = rng.randint(1, 29)
         case _:

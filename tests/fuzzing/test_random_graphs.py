@@ -10,6 +10,7 @@ from tests.formats.onnx.test_contrib_kernels import WITHOUT_A_KERNEL
 from tests.fuzzing.generator import Generator
 from tests.fuzzing.judge import judge
 from tests.fuzzing.samples import registered_ops
+from tests.support import needs
 
 SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 200))
 # The ops that no random graph can contain, each with the reason.
@@ -47,6 +48,7 @@ def test_random_graphs(first_seed, record_property):
     assert counts["accepts True, runs"] > 50 and counts["accepts False, fails"] > 10
 
 
+@needs(onnx, "1.24", "a conformance case of every op")
 def test_random_graphs_have_every_op():
     """A new op needs a conformance case, an entry in `samples.py`, or a step."""
     missing = set(registered_ops()) - NOT_COVERED.keys()

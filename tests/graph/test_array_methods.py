@@ -10,7 +10,7 @@ import sympy
 
 import opgraph as og
 from opgraph import errors, ops
-from tests.support import assert_same, is_older, needs, op_names, run_ort
+from tests.support import assert_same, needs, op_names, run_ort
 
 
 def assert_as_numpy(function, *arrays, shapes=None):
@@ -26,8 +26,7 @@ def assert_as_numpy(function, *arrays, shapes=None):
     expected = np.asarray(function(*arrays))
     assert_same(og.evaluate(graph, feed), [expected])
     assert_same(run_ort(graph, feed), [expected])
-    # An older `onnx` infers a wrong size for some slices of an empty axis.
-    if None not in shapes and not (is_older(onnx, "1.24") and 0 in arrays[0].shape):
+    if None not in shapes:
         onnx.checker.check_model(og.to_onnx(graph), full_check=True)
         sizes = {}
         for x, shape in zip(arrays, shapes):
@@ -61,7 +60,14 @@ def random_index(rng, shape):
     return tuple(items)
 
 
-@pytest.mark.parametrize("declared", ["symbolic", "static", "no rank"])
+@pytest.mark.parametrize(
+    "declared",
+    [
+        "symbolic",
+        pytest.param("static", marks=needs(onnx, "1.21", "a checker that infers reverse slices right")),
+        "no rank",
+    ],
+)
 def test_basic_indexing(declared):
     rng = random.Random(declared)
     for _ in range(120):

@@ -9,13 +9,14 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from opgraph import ops
 from opgraph.graph.axes import FactorKind, reduction
 from opgraph.graph.axis_map import AxisMap, axis_map
-from tests.support import node_cases, to_arrays
+from tests.support import is_older, node_cases, to_arrays
 
 MAX_ELEMENTS = 4096
 
@@ -205,7 +206,8 @@ def test_a_forward_scan_ignores_later_positions():
         for output, output_axis, _ in () if factor.is_reversed else factor.outputs:
             assert changed_positions(case.outputs[output], outputs[output], output_axis) <= {last}, case.name
             tested.add(case.op.name)
-    assert {"CumProd", "CumSum", "GRU", "LSTM", "RNN"} <= tested
+    assert {"CumSum", "GRU", "LSTM", "RNN"} <= tested
+    assert "CumProd" in tested or is_older(onnx, "1.21")
 
 
 def test_an_axis_is_in_one_factor_and_keeps_its_size_where_it_keeps_its_place():

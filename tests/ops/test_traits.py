@@ -13,7 +13,7 @@ from opgraph.formats.onnx.op_mapping import OP_CLASSES
 from opgraph.formats.onnx.tensors import DTYPE_CODES
 from opgraph.graph import Target
 from opgraph.passes import Pattern, Rewriter, rule
-from tests.support import assert_same, node_cases, op_names, parse, run_openvino, run_ort, to_arrays
+from tests.support import assert_same, is_older, node_cases, op_names, parse, run_openvino, run_ort, to_arrays
 
 # These are two small matrices of positive integers.
 A, B = np.random.default_rng(0).integers(1, 9, (2, 2, 3))
@@ -78,7 +78,7 @@ def test_views_and_elementwise_ops_on_the_conformance_cases():
                 # An elementwise op gives the same elements in whatever order they come.
                 reversed_inputs = [np.broadcast_to(x, output.shape).ravel()[::-1] for x in inputs]
                 assert_same(node.evaluate(reversed_inputs), [output.ravel()[::-1]], atol=1e-3)
-    assert checked > 300
+    assert checked > (250 if is_older(onnx, "1.24") else 300)
 
 
 def test_decompositions_on_the_conformance_cases():
