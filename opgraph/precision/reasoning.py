@@ -102,10 +102,14 @@ class _Reasoner:
         if op.is_a((ops.Exp, ops.Pow)):
             exponent = self._estimation.of(node.inputs[-1])
             is_power = exponent.source <= Source.SIZES and _is_far_position(exponent)
-        passes_on = op.is_view or op.moved_inputs is not None or op.is_a(_SCALINGS)
-        if is_power or (passes_on and not self._exponentials.isdisjoint(node.inputs)):
-            self._exponentials.update(filter(is_float, node.outputs))
+        scaled_inputs = sum(value in self._exponentials for value in node.inputs)
+        only_scales = op.is_view or op.moved_inputs is not None or op.is_a((*_SCALINGS, ops.Where, ops.Trilu))
+        # A product of queries and keys that are both scaled holds the ratios of the scales, which are as extreme.
+        passes_on = only_scales or scaled_inputs > 1
+        if is_power or (scaled_inputs and (passes_on or is_product(op))):
             self._choices.keep([node], Cause.SIZES, "grows or shrinks exponentially with a position")
+            if is_power or passes_on:
+                self._exponentials.update(filter(is_float, node.outputs))
 
     def keep_what_reaches(self, node: Node, part: Node) -> None:
         """Keep the nodes that lead to a sensitive op. `part` is the node itself, or one of its decomposition."""

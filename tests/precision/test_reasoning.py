@@ -64,6 +64,12 @@ BROKEN_BY_FLOAT16 = {
         "p a n e q y",
         300,
     ),
+    "decay that a matrix product divides out": (
+        f"""{POSITIONS}  a = Mul(p, tenth)  e = Exp(a)  q = Div(h, e)  k = Mul(h, e)  kt = Transpose(k)
+        scores = MatMul(q, kt)  causal = Trilu<upper=0>(scores)  y = MatMul(causal, h)""",
+        "p a e q k kt scores causal y",
+        300,
+    ),
     "mean by hand": (f"{COUNT}  a = Exp(h)  u = ReduceSum(a, first)  m = Div(u, n)  y = Tanh(m)", "n u m", 70000),
     "mean by a reciprocal": (
         f"{COUNT}  k = Reciprocal(n)  u = ReduceSumSquare(h, first)  m = Mul(u, k)  y = Sqrt(m)",

@@ -231,6 +231,10 @@ def openvino_faults(case, static):
         for file_format, path in paths.items():
             if reason := _openvino_fault(path, feeds, expected_runs, tolerance):
                 faults[file_format] = reason
+        if "OpConversionFailure" in faults.get("ONNX", ""):  # That is no fault if it lacks an op of the original too.
+            onnx.save(case.model, paths["ONNX"])
+            if "OpConversionFailure" in str(openvino_runtime.run(paths["ONNX"], [case.runs[0][1]], seconds=600)):
+                del faults["ONNX"]
     return faults
 
 
