@@ -38,6 +38,7 @@ _CORRECTED_IN = {
     r"attention_.*gqa": "1.20",
     r"rotary_embedding.*rotary_dim": "1.20",
     r"attention_.*qk_matmul_(bias|softcap)": "1.22",
+    r"l2normalization_axis_0": "1.21",
     r"adam_multiple": "1.22",
     r"qlinearmatmul_.*_int8": "1.22",
     r"maxunpool_export_with_output_shape": "1.24",
@@ -232,6 +233,8 @@ def node_cases():
 
 def case_marks(name):
     """Return the marks that skip a conformance case, if the installed `onnx` has wrong data for it."""
+    if "dft_inverse" in name and is_older(np, "2.0") and not is_older(onnx, "1.19"):
+        return [needs(np, "2.0", "the rounding errors of a float32 FFT, which the expected values have")]
     releases = [release for pattern, release in _CORRECTED_IN.items() if re.search(pattern, name)]
     return [needs(onnx, release, "the corrected case") for release in releases if is_older(onnx, release)]
 

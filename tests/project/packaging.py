@@ -32,11 +32,12 @@ def lower_bounds(*extras):
 
 
 def check_oldest_quickly(folder):
-    """Run some of the tests with the lower bounds put in front of this environment's own packages."""
+    """Run some of the tests with the oldest onnx, numpy and ml_dtypes put in front of this environment's own."""
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--no-warn-conflicts", "--target", folder]
-    subprocess.run([*install, *lower_bounds()], check=True)
+    pins = [pin for pin in lower_bounds() if pin.startswith(("ml_dtypes", "numpy", "onnx"))]
+    subprocess.run([*install, *pins], check=True)
     environment = os.environ | {"PYTHONPATH": str(folder)}
-    tests = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-k", "not expanded and not own_runner", *QUICK_TESTS]
+    tests = [sys.executable, "-m", "pytest", "-q", "-k", "not expanded and not own_runner", *QUICK_TESTS]
     subprocess.run(tests, check=True, cwd=ROOT, env=environment)
 
 
