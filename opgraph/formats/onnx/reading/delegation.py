@@ -17,7 +17,7 @@ from opgraph.formats.onnx.value_types import read_type, write_type
 from opgraph.graph import Context
 from opgraph.ops.foreign import Foreign
 from opgraph.types import ElementType, Tensor, TensorType, ValueType
-from opgraph.types.element_type import NUMPY_TYPES
+from opgraph.types.element_type import NUMPY_TYPES, element_type_from_numpy
 from opgraph.types.tensor import Datum
 from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type, map_dims
 
@@ -96,7 +96,7 @@ def untyped_declarations(names: Iterable[str]) -> list[ValueInfoProto]:
 
 def _refuse_types_outside_numpy(node: NodeProto, inputs: Iterable[Datum]) -> None:
     """Raise `EvaluationError` if the node takes or makes a type such as bfloat16, which onnx 1.18 would get wrong."""
-    dtypes = {ElementType(x.dtype) for x in inputs if isinstance(x, np.ndarray)}
+    dtypes = {element_type_from_numpy(x.dtype) for x in inputs if isinstance(x, np.ndarray)}
     dtypes |= {dtype_from_code(attribute.i) for attribute in node.attribute if attribute.name == "output_datatype"}
     if others := dtypes - NUMPY_TYPES:
         raise EvaluationError(f"computing {node.op_type} in {min(others)} {needs_release('1.19')}")
