@@ -33,7 +33,8 @@ oldest-quick: .venv/.test
 fuzz: .venv/.test
 	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/fuzzing/test_random_graphs.py \
 		tests/fuzzing/test_mutations.py tests/fuzzing/test_intervals.py tests/graph/test_random_edits.py \
-		tests/fuzzing/test_random_streams.py tests/formats/onnx/test_conformance.py
+		tests/fuzzing/test_random_streams.py tests/formats/onnx/test_conformance.py \
+		tests/formats/onnx/test_contrib.py tests/ops/test_pooling_cases.py
 
 # Rewrites the generated parts of docs/, the ops' stub, and tests/project/current_surface.txt.
 docs: .venv/.test

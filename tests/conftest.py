@@ -7,6 +7,8 @@ import gc
 import os
 from collections import Counter
 
+import pytest
+
 from tests.windows_files import windows_files  # noqa: F401
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -39,3 +41,11 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_what_a_module_leaves():
+    """Do the same after each test module, since libraries and caches keep adding objects that stay."""
+    yield
+    gc.collect()
+    gc.freeze()

@@ -8,6 +8,7 @@ lists some bindings, that is, sizes for its symbols. A feed is a dict of input a
 import functools
 import importlib.util
 import json
+import os
 import re
 import sys
 import tempfile
@@ -29,6 +30,8 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 MODELS = sorted(path.stem for path in SHARED.glob("models/*.onnx"))
+# `make fuzz` sets this variable. Tests that otherwise take a sample of their cases then take them all.
+IS_LONG_RUN = "OPGRAPH_FUZZ" in os.environ
 needs_shared = pytest.mark.skipif(not MODELS, reason="the test data in ../shared is absent")
 onnxruntime.set_default_logger_severity(4)
 # The data of these conformance cases was wrong until the given release of `onnx`.
@@ -152,13 +155,22 @@ def _openvino_core():
     return openvino.Core()
 
 
-def run_openvino(path, feed):
-    """Return the list of outputs that OpenVINO computes for a model file, on the CPU and in float32."""
+def compile_openvino(path):
+    """Compile a model file for the CPU in float32, and return a function from a feed to the list of outputs."""
     compiled = _openvino_core().compile_model(
         path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     )
-    results = compiled(feed)
-    return [results[output] for output in compiled.outputs]
+
+    def run(feed):
+        results = compiled(feed)
+        return [results[output] for output in compiled.outputs]
+
+    return run
+
+
+def run_openvino(path, feed):
+    """Return the list of outputs that OpenVINO computes for a model file."""
+    return compile_openvino(path)(feed)
 
 
 def expose_tensors(model, but=()):

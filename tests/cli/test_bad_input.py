@@ -16,7 +16,7 @@ from onnx import helper
 
 import opgraph as og
 from opgraph.cli import main
-from tests.support import parse
+from tests.support import ROOT, parse
 
 
 def scaling_graph(factor):
@@ -245,19 +245,27 @@ HOSTILE = {
 }
 
 
+@pytest.fixture(scope="module")
+def run_capped():
+    """Return a function that runs commands on `m.onnx` in a folder, and returns what they print to both streams."""
+    command = [sys.executable, ROOT / "tests/cli/capped_commands.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def run(folder):
+            print(folder, file=server.stdin, flush=True)
+            assert server.stdout.readline() == "done\n"
+            return (folder / "stdout").read_text(), (folder / "stderr").read_text()
+
+        yield run
+
+
 @pytest.mark.parametrize("name", HOSTILE)
-def test_hostile_models_under_caps_on_memory_and_time(name, tmp_path):
+def test_hostile_models_under_caps_on_memory_and_time(name, tmp_path, run_capped):
     model, status = HOSTILE[name]
     onnx.save(model, tmp_path / "m.onnx")
-    script = """
-import resource
-from opgraph.cli import main
-resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-print(*(main(words.split()) for words in ["shapes m.onnx", "sizes m.onnx", "simplify m.onnx out.onnx"]))"""
-    process = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert process.stdout.splitlines()[-1:] == [" ".join(itertools.repeat(str(status), 3))], process.stderr[-2000:]
-    assert not status or "limit" in process.stderr
+    stdout, stderr = run_capped(tmp_path)
+    assert stdout.splitlines()[-1:] == [" ".join(itertools.repeat(str(status), 3))], stderr[-2000:]
+    assert not status or "limit" in stderr
 
 
 def test_a_function_with_a_name_that_is_no_text():

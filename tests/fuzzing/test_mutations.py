@@ -11,6 +11,7 @@ import pytest
 
 import opgraph as og
 from tests.fuzzing.generator import Generator
+from tests.support import IS_LONG_RUN
 
 ROUNDS = max(int(os.environ.get("OPGRAPH_FUZZ", 0)) // 20, 200)
 TEXT_PIECES = [
@@ -113,7 +114,7 @@ def random_models(first_seed):
 @pytest.mark.parametrize("first_seed", range(0, ROUNDS, 200))
 def test_onnx(first_seed, tmp_path):
     rng, models = random.Random(first_seed), random_models(first_seed)
-    for _ in range(400):
+    for _ in range(400 if IS_LONG_RUN else 150):
         model = onnx.ModelProto.FromString(rng.choice(models).SerializeToString())
         (tmp_path / "m.onnx").write_bytes(mutate(model, rng))
         load_and_use(tmp_path / "m.onnx", tmp_path)
@@ -126,7 +127,7 @@ def test_ir(first_seed, tmp_path):
     for model in random_models(first_seed):
         with contextlib.suppress(og.OpgraphError):
             og.save(og.load(model), tmp_path / "m.xml")
-            for _ in range(8):
+            for _ in range(8 if IS_LONG_RUN else 3):
                 tree = ElementTree.parse(tmp_path / "m.xml")
                 element, other = rng.choices([candidate for candidate in tree.iter() if candidate.attrib], k=2)
                 key = rng.choice(list(element.attrib))

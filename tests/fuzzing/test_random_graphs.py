@@ -12,7 +12,7 @@ from tests.fuzzing.judge import judge
 from tests.fuzzing.samples import registered_ops
 from tests.support import needs
 
-SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 200))
+SEEDS = int(os.environ.get("OPGRAPH_FUZZ", 100))
 # The ops that no random graph can contain, each with the reason.
 NOT_COVERED = {
     **dict.fromkeys(["Expm1", "Log1p", "DequantizePacked", "GeGLU", "GroupedMatMul"], "ONNX Runtime lacks its opset"),

@@ -15,13 +15,13 @@ from tests.support import (
     MODELS,
     SHARED,
     assert_same,
+    compile_openvino,
     corpus,
     corpus_feeds,
     corpus_tool,
     needs_shared,
     rebuild_graph,
     run_openvino,
-    run_ort,
     session,
 )
 
@@ -105,10 +105,10 @@ def test_ir_made_by_openvino(name, tmp_path):
     openvino.save_model(openvino.convert_model(SHARED / f"models/{name}.onnx"), tmp_path / "theirs.xml")
     graph = og.load(tmp_path / "theirs.xml")
     og.save(graph, tmp_path / "again.xml")
-    converted = session(graph)
+    converted, run_theirs = session(graph), compile_openvino(tmp_path / "theirs.xml")
     graph.reshape({key: spec["shape"] for key, spec in truth["inputs"].items()})
     for sizes, feed in list(zip(truth["bindings"], corpus_feeds(truth)))[1:3]:
-        expected = run_openvino(tmp_path / "theirs.xml", feed)
+        expected = run_theirs(feed)
         assert_same(og.evaluate(graph, feed), expected, atol=1e-4)
         assert_same(converted.run(None, feed), expected, atol=1e-4)
         values = [value for node in graph.nodes for value in node.outputs]
@@ -121,9 +121,10 @@ def test_ir_made_by_openvino(name, tmp_path):
 def test_ir_written_by_opgraph_runs_in_openvino(name, tmp_path):
     model, truth = corpus(name)
     og.save(og.load(model), tmp_path / "ours.xml")
+    original, run_ours = session(model), compile_openvino(tmp_path / "ours.xml")
     for feed in corpus_feeds(truth)[1:3]:
-        expected = run_ort(model, feed)
-        assert_same(run_openvino(tmp_path / "ours.xml", feed), expected, atol=1e-4)
+        expected = original.run(None, feed)
+        assert_same(run_ours(feed), expected, atol=1e-4)
     assert_same(og.evaluate(og.load(tmp_path / "ours.xml"), feed), expected, atol=1e-4)
 
 

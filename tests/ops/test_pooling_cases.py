@@ -13,7 +13,7 @@ from onnx import helper
 
 import opgraph as og
 from opgraph import nn, ops
-from tests.support import SHARED, assert_same, needs_shared, run_openvino, run_ort
+from tests.support import IS_LONG_RUN, SHARED, assert_same, needs_shared, run_openvino, run_ort
 
 pytestmark = needs_shared
 
@@ -92,15 +92,18 @@ def is_misread_by_onnx(framework, case):
 
 @pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
 def test_values_shapes_and_saving_to_onnx(framework):
-    for case in dense_cases(framework):
+    """Saving takes most of the time, so only `make fuzz` saves every case. Other runs save every third."""
+    for index, case in enumerate(dense_cases(framework)):
         sizes = symbol_sizes(case)
         for graph in static_graph(framework, case), symbolic_graph(framework, case):
             assert [v.shape.evaluate(sizes) for v in graph.outputs] == [y.shape for y in case["outputs"]], case
             assert [v.dtype for v in graph.outputs] == [y.dtype.name for y in case["outputs"]]
             assert_same(og.evaluate(graph, feed(case)), case["outputs"], 1e-5)
-            assert_same(run_ort(graph, feed(case)), case["outputs"], 1e-4)
-            if framework != "onnx":
-                onnx.checker.check_model(og.to_onnx(graph), full_check=True)
+            if IS_LONG_RUN or index % 3 == 0:
+                saved = og.to_onnx(graph)
+                assert_same(run_ort(saved, feed(case)), case["outputs"], 1e-4)
+                if framework != "onnx":
+                    onnx.checker.check_model(saved, full_check=True)
         # With a constant in place of its input, the symbolic graph must fold to the same results.
         graph.replace(graph.inputs[0], og.constant(case["inputs"][0]))
         if len(graph.inputs) == 1:
@@ -130,7 +133,7 @@ def test_openvino_cases_survive_a_trip_through_ir(tmp_path):
 
 @pytest.mark.parametrize("framework", ["onnx", "openvino", "paddle"])
 def test_saved_ir_runs_in_openvino(framework, tmp_path):
-    for case in dense_cases(framework)[::7]:
+    for case in dense_cases(framework)[:: 7 if IS_LONG_RUN else 14]:
         if not case["attrs"].get("storage_order"):
             og.save(static_graph(framework, case), tmp_path / "pool.xml")
             assert_same(run_openvino(tmp_path / "pool.xml", feed(case)), case["outputs"], 1e-4)

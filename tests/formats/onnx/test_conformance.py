@@ -1,6 +1,5 @@
 """ONNX's backend node tests pass in opgraph's backend, and inference agrees with their outputs."""
 
-import os
 import pickle
 import re
 
@@ -9,7 +8,7 @@ import pytest
 
 import opgraph as og
 from opgraph.formats.onnx import backend
-from tests.support import all_node_cases, assert_same, case_marks, node_cases, rebuild_graph, to_arrays
+from tests.support import IS_LONG_RUN, all_node_cases, assert_same, case_marks, node_cases, rebuild_graph, to_arrays
 
 # The expected outputs of the tests that match these patterns are not reproduced, for the reasons given.
 FAILING = {
@@ -44,7 +43,7 @@ def test_node_case(name):
     graph = og.load(case.model)
     assert og.to_onnx(graph) == case.model
     assert_consistent(graph, outputs)
-    if "_expanded" in name and "OPGRAPH_FUZZ" not in os.environ:  # Their nodes have tests of their own.
+    if "_expanded" in name and not IS_LONG_RUN:  # Their nodes have tests of their own.
         if not is_failing(name):
             assert_same(backend.run_model(case.model, inputs), outputs, case.rtol, case.atol)
         return
@@ -60,9 +59,10 @@ def test_node_case(name):
         if not re.search(NOT_REBUILT, case.name):
             models.append(rebuild_graph(graph))
         og.simplify(with_constants)
-        for model in (*models, with_constants):
-            proto = og.to_onnx(model) if isinstance(model, og.Graph) else model
-            assert_same(backend.run_model(proto, inputs), outputs, case.rtol, case.atol)
+        protos = [og.to_onnx(model) if isinstance(model, og.Graph) else model for model in (*models, with_constants)]
+        for index, proto in enumerate(protos):
+            if proto not in protos[:index]:  # An equal model has already been run.
+                assert_same(backend.run_model(proto, inputs), outputs, case.rtol, case.atol)
 
 
 def test_the_backend_serves_onnx_own_runner():

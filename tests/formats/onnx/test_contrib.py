@@ -14,7 +14,17 @@ from onnx import helper
 
 import opgraph as og
 from opgraph.formats.onnx.contrib.table import CONTRIB_OPS
-from tests.support import SHARED, corpus, corpus_feeds, grade_shapes, needs_shared, parse, run_ort, runtime_shapes
+from tests.support import (
+    IS_LONG_RUN,
+    SHARED,
+    corpus,
+    corpus_feeds,
+    grade_shapes,
+    needs_shared,
+    parse,
+    run_ort,
+    runtime_shapes,
+)
 
 
 def optimize(source, target, truth, level="EXTENDED"):
@@ -129,7 +139,7 @@ def test_random_inputs_and_attributes_raise_only_opgraph_errors():
     attribute_values = [1, 1, 2, 2, 0, -1, 1.5, "text", [1], [2, 2], [2, 2, 2], [0.5]]
     infos = [helper.make_tensor_value_info(f"x{rank}", onnx.TensorProto.FLOAT, [2] * rank) for rank in range(6)]
     outcomes = set()
-    for domain, op in [*CONTRIB_OPS] * 25:
+    for domain, op in [*CONTRIB_OPS] * (25 if IS_LONG_RUN else 8):
         inputs = rng.choices(["", *(info.name for info in infos * 2)], k=rng.randrange(11))
         attributes = {}
         for name in names.split():
