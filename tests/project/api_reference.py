@@ -67,7 +67,7 @@ PAGES = {
     "custom-ops": Page(
         "Writing an op",
         "[Write an op](../adding-an-op.md)",
-        "Op Context Link Reach graph.reduction graph.scan graph.opaque graph.* ops.Window ops.*",
+        "Op Context Link Reach graph.reduction graph.scan graph.opaque graph.* types.ValueRange ops.Window ops.*",
     ),
     "frameworks": Page(
         "The interfaces of Paddle, Inference Engine and nGraph",
