@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from opgraph.comparison.float_types import masked_elements
 from opgraph.graph import Graph, Node, evaluate
 from opgraph.graph.execution.interpreter import running_nodes_with
 from opgraph.graph.execution.kernels import run_kernel
@@ -77,6 +78,9 @@ def relative_error(found: object, expected: object) -> float:
 
     The error is infinite if a shape differs, or if a finite number is lost. Where the expected data is not finite, it
     is not compared. For a sequence, this gives the error of the worst tensor.
+
+    The fill value of a mask, such as -1e9 among logits, would dwarf any error in the other elements. So those are also
+    compared on their own, and the greater error counts.
     """
     found_arrays, expected_arrays = arrays_in(found), arrays_in(expected)
     if [x.shape for x in found_arrays] != [x.shape for x in expected_arrays]:
@@ -93,4 +97,10 @@ def _array_error(found: Array, expected: Array) -> float:
         found, expected = found[is_finite], expected[is_finite]
     if not np.isfinite(found).all():
         return math.inf
+    error = _relative_norm(found, expected)
+    is_masked = masked_elements(expected, found)
+    return max(error, _relative_norm(found[~is_masked], expected[~is_masked])) if is_masked.any() else error
+
+
+def _relative_norm(found: Array, expected: Array) -> float:
     return float(np.linalg.norm(found - expected)) / max(float(np.linalg.norm(expected)), _LEAST_NORM)

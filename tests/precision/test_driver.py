@@ -190,3 +190,16 @@ def test_the_longest_report_fits_one_screen():
     lines = str(report).splitlines()
     assert len(lines) <= 40 and max(map(len, lines)) <= 2 * 110
     assert "99.9% of 10.0 k weights" in lines[0]
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+def test_the_fill_value_of_a_mask_does_not_hide_the_error_of_an_output(fill):
+    model = parse(f"""(float[T, 2] x) => (float[T, 2] y)
+        <float[2, 2] w = {{0.5, -0.3, 0.2, 0.7}}, bool[2] mask = {{1, 0}}, float fill = {{{fill}}}> {{
+        logits = MatMul(x, w)
+        y = Where(mask, logits, fill)
+    }}""")
+    graph = og.load(model)
+    report = og.to_float16(graph, inputs=FEED)
+    expected, found = run_ort(model, FEED)["y"][:, 0], og.evaluate(graph, FEED)["y"][:, 0]
+    assert report.error == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), rel=0.01)
