@@ -29,7 +29,9 @@ from opgraph.precision.estimates import (
 from opgraph.types import ElementType
 
 _WIDE_INTEGERS = (ElementType.INT32, ElementType.INT64, ElementType.UINT32, ElementType.UINT64)
-_INDEX_OPS = (ops.ArgMax, ops.ArgMin, ops.TopK, ops.NonZero, ops.NonMaxSuppression, ops.Unique, ops.Shape, ops.Size)
+# The integer results of the first ops count along one axis of their input. Those of the others count all its elements.
+_AXIS_INDEX_OPS = (ops.ArgMax, ops.ArgMin, ops.TopK, ops.NonZero, ops.NonMaxSuppression, ops.Shape)
+_FLAT_INDEX_OPS = (ops.MaxPool, ops.Unique, ops.Size)
 _ADDITIONS = (ops.Add, ops.Sub, ops.Sum)
 
 
@@ -219,7 +221,9 @@ def _refined(value: Value, estimate: Estimate, inputs: Sequence[Estimate]) -> Es
     if sizes and all(isinstance(size, int | Dim) for size in sizes):
         magnitude = max(largest(size) if isinstance(size, Dim) else abs(size) for size in sizes)
         return Estimate(Source.SIZES, magnitude, Origin.POSITION, is_exact=True)
-    if node.op.is_a(_INDEX_OPS):
+    if node.op.is_a(_FLAT_INDEX_OPS):
+        return Estimate(Source.SIZES, math.prod(lengths_of(node.inputs[0])), Origin.POSITION, is_exact=True)
+    if node.op.is_a(_AXIS_INDEX_OPS):
         return Estimate(Source.SIZES, max(lengths_of(node.inputs[0]), default=1), Origin.POSITION, is_exact=True)
     if node.op.is_a((ops.Cast, ops.CastLike)) and tensor_type_of(node.inputs[0]).dtype.is_float and not estimate.origin:
         return Estimate(source, origin=Origin.INTEGER_INPUT)  # Rounded data is as unknown as an input.

@@ -259,3 +259,11 @@ def test_a_constant_table_of_positions():
     _, choices = reasoned(model_of(body))
     assert kept_names(choices) == {"p", "u", "a", "c"}
     assert {kept.cause for kept in choices.kept.values()} == {Cause.SIZES}
+
+
+@pytest.mark.parametrize("op", ["MaxPool<kernel_shape=[1]>", "Unique"])
+def test_indices_into_a_flattened_tensor_stay_exact(op):
+    model = parse(f"(float[1, C, T] x) => (float[] y) {{ v, i = {op}(x)  f = Cast<to=1>(i)  y = Neg(f) }}")
+    graph, choices = reasoned(model, {"C": (1, 64), "T": (1, 64)})
+    feed = {"x": np.arange(64 * 64, dtype=np.float32).astype(np.float16).astype(np.float32).reshape(1, 64, 64)}
+    assert error_of(graph, choices, feed, run_ort(model, feed)["y"]) == 0
