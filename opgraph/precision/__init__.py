@@ -11,7 +11,7 @@ kinds meet. So a tensor stays in float32 all the way only if its producer and it
   magnitudes that `estimation` gives each tensor (see `estimates` and `estimate_rules`), on `rounding`, and on
   `dataflow`, which follows values across the borders of subgraphs.
 - `measuring` runs the model to find what overflows, underflows or cancels, and `search` finds the nodes that are to
-  blame if the outputs are still too far off.
+  blame if the outputs are still too far off (see `blame` and `trials`). `cases` chooses the inputs for these `runs`.
 - `driver` runs these stages, `requests` checks its arguments, and `report`, `shares` and `notes` describe the result.
 """
 

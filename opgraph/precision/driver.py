@@ -46,9 +46,10 @@ def to_float16(
 ) -> Float16Report:
     """Convert a model from float32 to float16, in place, and keep in float32 what float16 would break.
 
-    Arithmetic on sizes and positions, and sums that grow with a size, are found from the graph, for every size that the
-    model accepts. What overflows, underflows or cancels is found by running it. The converted model is then run too,
-    with every float16 tensor rounded, and more nodes are kept until its outputs are within the tolerance.
+    Arithmetic on sizes and positions, and sums that grow with a size, are found from the graph, by estimating the
+    magnitude of each tensor at the largest sizes that the model accepts. What overflows, underflows or cancels is found
+    by running it. The converted model is then run too, with every float16 tensor rounded, and more nodes are kept until
+    its outputs are within the tolerance.
 
     Args:
         graph: The model. Its functions are inlined.

@@ -65,10 +65,10 @@ def any_of(inputs: Sequence[Estimate]) -> Estimate:
     if len(inputs) == 1:
         return inputs[0]
     magnitude = max((x.magnitude for x in inputs), default=1.0)
-    guards = [x.guard for x in inputs if x.guard is not None]
+    epsilons = [x.epsilon for x in inputs if x.epsilon is not None]
     is_exact = bool(inputs) and all(x.is_exact for x in inputs)
     lead = strongest(x for x in inputs if not x.is_small or x.magnitude == magnitude)
-    return Estimate(_source(inputs), magnitude, lead.origin, lead.is_tentative, is_exact, min(guards, default=None))
+    return Estimate(_source(inputs), magnitude, lead.origin, lead.is_tentative, is_exact, min(epsilons, default=None))
 
 
 @RULES.register(ops.Identity, ops.Cast, ops.CastLike, ops.Neg, ops.Abs, ops.Relu, ops.Floor, ops.Ceil, ops.Round)
@@ -143,7 +143,7 @@ def _logarithm(node: Node, inputs: Sequence[Estimate]) -> Estimate:
 @RULES.register(ops.Mod)
 def _remainder(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     is_exact = all(x.is_exact for x in inputs) or node.outputs[0].dtype.is_integer
-    return inputs[1]._replace(source=_source(inputs), is_exact=is_exact, guard=None)
+    return inputs[1]._replace(source=_source(inputs), is_exact=is_exact, epsilon=None)
 
 
 @RULES.register(*NORMALIZATIONS, ops.LSTM, ops.GRU, ops.RNN)
@@ -153,11 +153,11 @@ def _normalized(node: Node, inputs: Sequence[Estimate]) -> Estimate:
 
 @RULES.register(ops.Softmax)
 def _softmax(node: Node, inputs: Sequence[Estimate]) -> Estimate:
-    # Equal weights underflow from about 100,000 positions on. A pooling may get that many. Attention is taken not to,
-    # as it would need a score for each pair of positions, or a cache of keys and values for each head.
+    # Equal probabilities underflow from about 100,000 positions on. A pooling may get that many. Attention is taken
+    # not to, as it would need a score for each pair of positions, or a cache of keys and values for each head.
     output = node.outputs[0]
     is_attention = is_pairwise(output) or len(lengths_of(output)) >= 4
-    return Estimate(Source.LAYERS, 1 / count_terms(node), Origin.WEIGHTS, is_tentative=is_attention)
+    return Estimate(Source.LAYERS, 1 / count_terms(node), Origin.PROBABILITIES, is_tentative=is_attention)
 
 
 @RULES.register(ops.Exp)
@@ -185,11 +185,13 @@ def _multiply(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     elif has_data and origin is Origin.INTEGER_INPUT:
         others = [x for x in (a, b) if x.origin is not origin]  # The input is a mask, in all likelihood.
         origin, is_tentative = others[0].origin, others[0].is_tentative
-    guard = None
+    epsilon = None
     for x, factor in (a, b), (b, a):
-        if x.guard is not None and factor.source is Source.CONSTANTS and factor.magnitude:
-            guard = x.guard * factor.magnitude
-    return Estimate(_source([a, b]), a.magnitude * b.magnitude, origin, is_tentative, a.is_exact and b.is_exact, guard)
+        if x.epsilon is not None and factor.source is Source.CONSTANTS and factor.magnitude:
+            epsilon = x.epsilon * factor.magnitude
+    return Estimate(
+        _source([a, b]), a.magnitude * b.magnitude, origin, is_tentative, a.is_exact and b.is_exact, epsilon
+    )
 
 
 def _power(x: Estimate, exponent: float, value: Value) -> Estimate:
@@ -197,8 +199,8 @@ def _power(x: Estimate, exponent: float, value: Value) -> Estimate:
     magnitude = _raised(x.magnitude, exponent)
     if exponent < 0 and x.origin in (Origin.NONE, Origin.CONSTANT) and math.prod(lengths_of(value)) != 1:
         magnitude = 1.0  # The least element would decide, and it is not known.
-    guard = None if x.guard is None else _raised(x.guard, exponent)
-    return x._replace(magnitude=magnitude, is_exact=False, guard=guard)
+    epsilon = None if x.epsilon is None else _raised(x.epsilon, exponent)
+    return x._replace(magnitude=magnitude, is_exact=False, epsilon=epsilon)
 
 
 @RULES.register(ops.Sqrt, ops.Reciprocal, ops.Pow)
@@ -224,7 +226,8 @@ def _divide(node: Node, inputs: Sequence[Estimate]) -> Estimate:
         and is_pairwise(output)
         and result.magnitude * max(lengths_of(output)) > 0.1
     ):
-        return Estimate(result.source, result.magnitude, Origin.WEIGHTS, is_tentative=True)  # A Softmax, written out.
+        # This is a Softmax, written out.
+        return Estimate(result.source, result.magnitude, Origin.PROBABILITIES, is_tentative=True)
     return result
 
 
@@ -250,7 +253,7 @@ def count_terms(node: Node, kinds: Sequence[FactorKind] = (FactorKind.REDUCTION,
 def summed(x: Estimate, count: float) -> Estimate:
     """Return the estimate for a sum of `count` elements."""
     magnitude = x.magnitude * count
-    if x.origin is Origin.WEIGHTS:
+    if x.origin is Origin.PROBABILITIES:
         return x._replace(magnitude=min(magnitude, 1))
     if x.is_large or (x.origin is Origin.INTEGER_INPUT and magnitude <= MAX_TERMS / 2):
         return x._replace(magnitude=magnitude)
@@ -311,11 +314,11 @@ def product(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     count = count_terms(node)
     if not is_layer(node, inputs):
         return summed(term, count) if count > _MAX_COORDINATES else term._replace(magnitude=term.magnitude * count)
-    if term.origin is Origin.WEIGHTS or (count <= MAX_TERMS and not (term.is_large or term.is_small)):
+    if term.origin is Origin.PROBABILITIES or (count <= MAX_TERMS and not (term.is_large or term.is_small)):
         return ORDINARY
     if count <= MAX_TERMS:
-        return term._replace(source=Source.LAYERS, is_exact=False, guard=None)
-    result = summed(term, count)._replace(source=Source.LAYERS, guard=None)
+        return term._replace(source=Source.LAYERS, is_exact=False, epsilon=None)
+    result = summed(term, count)._replace(source=Source.LAYERS, epsilon=None)
     may_select = not term.needs_float32 and any(is_pairwise(value) for value in node.inputs[:2])
     return result._replace(is_tentative=True) if may_select and _has_long_axis(node.outputs[0]) else result
 

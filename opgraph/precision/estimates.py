@@ -23,13 +23,14 @@ from opgraph.types.value_types import UNKNOWN_TYPE, inner_tensor_type
 
 FLOAT16_MAX = 65504.0
 FLOAT16_MIN_NORMAL = 2.0**-14
+"""Below this, float16 has ever fewer digits."""
 MAX_EXACT_INTEGER = 2048
 """Up to here, float16 holds every whole number."""
 MAX_PHASE = 16
 """Up to here, float16 rounds by less than 0.004, which an angle or the argument of a Softmax can bear."""
 MAX_TERMS = 4096
 """A sum of this many terms fits float16 if their mean is below 16."""
-MIN_WEIGHT = 2.0**-17
+MIN_PROBABILITY = 2.0**-17
 """Down to here, float16 rounds by less than 0.4%."""
 UNBOUNDED = 2.0**32
 """What a size without an upper bound counts as."""
@@ -55,7 +56,7 @@ class Origin(enum.IntEnum):
     """Why a tensor's magnitude may not be ordinary. Where two are equally strong, the later member is reported."""
 
     NONE = 0
-    WEIGHTS = 1
+    PROBABILITIES = 1
     """The elements add up to 1, as after a Softmax."""
     SCALED = 2
     """Data has been multiplied or divided by a size or a position."""
@@ -77,7 +78,8 @@ class Estimate(NamedTuple):
         is_tentative: Whether the magnitude is only a possibility that many models never reach. A product with a
             `[T, T]` matrix may add up `T` rows, for example, but more often it selects one.
         is_exact: Whether the elements are whole numbers that float16 holds exactly.
-        guard: The magnitude that an epsilon gives the tensor when the data is all zeros, or None without one.
+        epsilon: The magnitude that the tensor has when the data is all zeros, if an epsilon has gone into it. That is
+            1e-12 for `x + 1e-12`, and 1e6 for `1 / sqrt(x + 1e-12)`.
     """
 
     source: Source = Source.LAYERS
@@ -85,7 +87,7 @@ class Estimate(NamedTuple):
     origin: Origin = Origin.NONE
     is_tentative: bool = False
     is_exact: bool = False
-    guard: float | None = None
+    epsilon: float | None = None
 
     @property
     def is_large(self) -> bool:
@@ -97,7 +99,7 @@ class Estimate(NamedTuple):
     @property
     def is_small(self) -> bool:
         """Whether float16 may underflow."""
-        limit = FLOAT16_MIN_NORMAL if self.origin is Origin.CONSTANT else MIN_WEIGHT
+        limit = FLOAT16_MIN_NORMAL if self.origin is Origin.CONSTANT else MIN_PROBABILITY
         return self.origin is not Origin.NONE and 0 < self.magnitude < limit
 
     @property
@@ -106,11 +108,11 @@ class Estimate(NamedTuple):
         return (self.is_large or self.is_small) and not self.is_tentative
 
     @property
-    def has_extreme_guard(self) -> bool:
+    def has_extreme_epsilon(self) -> bool:
         """Whether float16 would lose the effect of an epsilon on this tensor."""
-        return self.guard is not None and not FLOAT16_MIN_NORMAL <= self.guard <= FLOAT16_MAX
+        return self.epsilon is not None and not FLOAT16_MIN_NORMAL <= self.epsilon <= FLOAT16_MAX
 
-    def settled(self) -> "Estimate":
+    def normalized(self) -> "Estimate":
         """Return the estimate with its fields made consistent, after a rule has changed the magnitude."""
         magnitude, origin, is_tentative = min(self.magnitude, _MAX_MAGNITUDE), self.origin, self.is_tentative
         is_data = self.source >= Source.INPUTS
@@ -125,7 +127,7 @@ class Estimate(NamedTuple):
         if origin is Origin.NONE and is_data and not self.is_exact:
             magnitude = 1.0
         is_exact = self.is_exact and magnitude <= MAX_EXACT_INTEGER
-        return Estimate(self.source, magnitude, origin, is_tentative, is_exact, self.guard)
+        return Estimate(self.source, magnitude, origin, is_tentative, is_exact, self.epsilon)
 
 
 ORDINARY = Estimate()
@@ -154,12 +156,12 @@ def estimate_constant(array: Array) -> Estimate:
     is_exact = is_whole and magnitude <= MAX_EXACT_INTEGER
     if array.size > MAX_PHASE and _LEAST_TABLE < magnitude < UNBOUNDED and len(np.unique(array)) > MAX_PHASE:
         return Estimate(Source.CONSTANTS, magnitude, Origin.POSITION, not is_whole, is_exact)
-    guard = None
+    epsilon = None
     if 0 < magnitude < _MAX_EPSILON:
-        guard = magnitude
+        epsilon = magnitude
     elif array.size == 1 and 0 < abs(1 - magnitude) < 2.0**-11:
-        guard = min(abs(1 - magnitude), FLOAT16_MIN_NORMAL / 2)  # This is `1 - epsilon`, which float16 rounds to 1.
-    return Estimate(Source.CONSTANTS, magnitude, is_exact=is_exact, guard=guard).settled()
+        epsilon = min(abs(1 - magnitude), FLOAT16_MIN_NORMAL / 2)  # This is `1 - epsilon`, which float16 rounds to 1.
+    return Estimate(Source.CONSTANTS, magnitude, is_exact=is_exact, epsilon=epsilon).normalized()
 
 
 # Sizes.

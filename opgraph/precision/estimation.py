@@ -72,7 +72,7 @@ class Estimation(Transformer[Estimate]):
             return [_estimate_stored(node.outputs[0])]
         inputs = [self.of(value) for value in node.inputs if value is not None]
         estimates = self._visit_subgraphs(node) if node.subgraphs else self._apply_rule(node, inputs)
-        return [_refined(value, x, inputs).settled() for value, x in zip(node.outputs, estimates)]
+        return [_refined(value, x, inputs).normalized() for value, x in zip(node.outputs, estimates)]
 
     def _apply_rule(self, node: Node, inputs: Sequence[Estimate]) -> list[Estimate]:
         op, count = node.op, len(node.outputs)
@@ -83,7 +83,7 @@ class Estimation(Transformer[Estimate]):
             return [Estimate(Source.CONSTANTS if source is Source.CONSTANTS else Source.LAYERS)] * count
         if op.is_a((ops.MatMulInteger, ops.ConvInteger)):
             # These sums exceed float16 until they are multiplied by their scale, as the reciprocal of an epsilon does.
-            return [Estimate(guard=2 * FLOAT16_MAX)]
+            return [Estimate(epsilon=2 * FLOAT16_MAX)]
         if is_product(op):
             return [product(node, inputs)] * count
         if op.is_a(ops.ConstantOfShape):
@@ -136,7 +136,8 @@ class Estimation(Transformer[Estimate]):
             for value in body.leaves:
                 self.results[value] = self._passed(value)
             if node.op.is_a(ops.Loop):
-                self.results[body.inputs[0]] = Estimate(Source.SIZES, trips, Origin.POSITION, is_exact=True).settled()
+                trip_number = Estimate(Source.SIZES, trips, Origin.POSITION, is_exact=True)
+                self.results[body.inputs[0]] = trip_number.normalized()
             self.run(body.nodes)
             # The first run stands for the first trip. A second stands for the last, if that starts from other values.
             last = {state.before: self._after_trips(state, trips) for state in self.flow.carried[node]}
@@ -147,7 +148,7 @@ class Estimation(Transformer[Estimate]):
 
     def _passed(self, value: Value) -> Estimate:
         sources = self.flow.passed_from.get(value, ())
-        return any_of([self.results[source] for source in sources if source in self.results]).settled()
+        return any_of([self.results[source] for source in sources if source in self.results]).normalized()
 
     def _after_trips(self, state: Carried, trips: float) -> Estimate:
         """Return the estimate for a carried value at the start of the last trip."""
@@ -159,7 +160,7 @@ class Estimation(Transformer[Estimate]):
         total = summed(estimate, trips)
         # A state that feeds the network whose result is added to it is being refined, and need not grow.
         feeds_layer = any(user in self.layers for value in path for user in value.users)
-        return total._replace(is_tentative=feeds_layer and not estimate.needs_float32).settled()
+        return total._replace(is_tentative=feeds_layer and not estimate.needs_float32).normalized()
 
     def _accumulating_path(self, state: Carried) -> list[Value]:
         """Return the values by which a carried value reaches the next trip with nothing but additions done to it."""
@@ -211,7 +212,9 @@ def _refined(value: Value, estimate: Estimate, inputs: Sequence[Estimate]) -> Es
     tensor_type, node = tensor_type_of(value), value.node
     if tensor_type.is_constant:
         known = estimate_constant(tensor_type.to_array())
-        return known._replace(guard=known.guard or (estimate.guard if estimate.source is Source.CONSTANTS else None))
+        return known._replace(
+            epsilon=known.epsilon or (estimate.epsilon if estimate.source is Source.CONSTANTS else None)
+        )
     source = max((x.source for x in inputs), default=estimate.source)
     if tensor_type.dtype is ElementType.BOOL:
         return Estimate(max(source, Source.SIZES), is_exact=True)

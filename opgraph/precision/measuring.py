@@ -23,14 +23,13 @@ from opgraph import ops
 from opgraph.graph import Graph, Node, Value
 from opgraph.precision.cases import Case
 from opgraph.precision.choices import Cause, Choices
+from opgraph.precision.estimates import FLOAT16_MAX, FLOAT16_MIN_NORMAL
 from opgraph.precision.forms import captured_value
 from opgraph.precision.runs import Run, arrays_in, is_float32, relative_error, rounded
 from opgraph.progress import track
 from opgraph.types import Array
 from opgraph.types.tensor import Datum
 
-_GREATEST = float(np.finfo(np.float16).max)
-_LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)  # Below this, float16 has ever fewer digits.
 _MARGIN = 4  # Other inputs may give values this many times as large, or as small, as those that were seen.
 _HARMFUL_ERROR = 4e-3  # This is about twenty times the error of rounding a tensor once.
 _SUSPECT_SHRINKAGE = 8  # A sum is checked for cancellation if it is this many times smaller than a term.
@@ -65,7 +64,7 @@ class _Magnitudes(NamedTuple):
     @property
     def is_tiny(self) -> bool:
         """Whether the tensor as a whole is at risk of underflow."""
-        return 0 < self.rms < _LEAST_NORMAL
+        return 0 < self.rms < FLOAT16_MIN_NORMAL
 
 
 def keep_by_measurement(graph: Graph, choices: Choices, cases: Sequence[Case]) -> None:
@@ -115,14 +114,14 @@ class _MeasuringRun(Run):
 
     def _check_overflow(self, node: Node, magnitudes: Sequence[_Magnitudes]) -> None:
         for value, (peak, _, _) in zip((*node.inputs, *node.outputs), magnitudes):
-            if peak * _MARGIN**2 > _GREATEST and peak * _margin(captured_value(value)) > _GREATEST:
+            if peak * _MARGIN**2 > FLOAT16_MAX and peak * _margin(captured_value(value)) > FLOAT16_MAX:
                 self._choices.keep([node], Cause.OVERFLOW, f"{value.name!r} reaches {peak:.2g}")
 
     def _check_exponential(self, node: Node) -> None:
         """Keep an exponential whose square would overflow, and the nodes after it while they are that large."""
         carriers = [value for value in self._float32_inputs(node) if value in self._exponentials]
         if carriers or (node.op.is_a(_EXPONENTIALS) and node.inputs[0].tensor is None):
-            large = [value for value in node.outputs if self._latest[value].peak ** 2 > _GREATEST]
+            large = [value for value in node.outputs if self._latest[value].peak ** 2 > FLOAT16_MAX]
             self._exponentials.update(large)
             for value in (*carriers, *large):
                 self._choices.keep([node], Cause.OVERFLOW, f"{value.name!r} reaches {self._latest[value].peak:.2g}")
@@ -141,7 +140,7 @@ class _MeasuringRun(Run):
             is_suspect = is_steep or magnitudes.is_tiny or (is_norm and magnitudes.subnormal_share > 0)
             if not (is_suspect and is_float32(data)):
                 continue
-            is_small = (np.abs(data) < _LEAST_NORMAL) & (data != 0)
+            is_small = (np.abs(data) < FLOAT16_MIN_NORMAL) & (data != 0)
             if not is_small.any():
                 continue
             # A constant is the same for all inputs, and needs no margin.
@@ -156,7 +155,7 @@ class _MeasuringRun(Run):
         self, node: Node, inputs: Sequence[Datum], results: Sequence[Datum], operands: Sequence[_Magnitudes]
     ) -> None:
         largest = max((magnitudes.rms for magnitudes in operands), default=0)
-        if not _LEAST_NORMAL < largest < _GREATEST / _MARGIN:
+        if not FLOAT16_MIN_NORMAL < largest < FLOAT16_MAX / _MARGIN:
             return  # The other checks deal with this.
         is_shrunk = node.op.is_a(_SUMS) and self._latest[node.outputs[0]].rms * _SUSPECT_SHRINKAGE < largest
         if is_shrunk or node.op.is_a(_NORMS):
@@ -235,7 +234,7 @@ def _magnitudes(data: Datum) -> _Magnitudes:
     if not 0 < squares < math.inf:  # The squares are beyond the range of float32.
         squares = float(np.square(flat, dtype=np.float64).sum())
     sample = np.abs(flat[:: flat.size // _SAMPLE_SIZE | 1])  # An odd step is less likely to stay in one channel.
-    subnormal_count = np.count_nonzero((sample > 0) & (sample < _LEAST_NORMAL))
+    subnormal_count = np.count_nonzero((sample > 0) & (sample < FLOAT16_MIN_NORMAL))
     return _Magnitudes(
         peak, math.sqrt(squares / flat.size), int(subnormal_count) / max(int(np.count_nonzero(sample)), 1)
     )

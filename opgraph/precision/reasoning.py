@@ -48,7 +48,7 @@ def keep_by_reasoning(graph: Graph, choices: Choices) -> None:
                 choices.keep([node], Cause.EXTREME_CONSTANT, f"has an epsilon of {epsilon:.2g}")
     choices.keep(computing_nodes(estimation.accumulators), Cause.GROWING_SUM, "adds to a sum in each trip of a loop")
     reasoner.keep_tentative(None, graph.outputs)
-    reasoner.keep_guards(None, graph.outputs)
+    reasoner.keep_epsilon_paths(None, graph.outputs)
 
 
 def _epsilon_at_risk(node: Node) -> float | None:
@@ -77,7 +77,7 @@ class _Reasoner:
         self._choices = choices
         self._upstream = upstream
         self._seen_tentative: set[Value] = set()
-        self._seen_guards: set[Value] = set()
+        self._seen_epsilons: set[Value] = set()
         self._exponentials: set[Value] = set()
 
     def keep_if_extreme(self, node: Node) -> None:
@@ -133,9 +133,9 @@ class _Reasoner:
             self.keep_tentative(node, [value for value in inputs[:2] if of(value).origin in origins])
 
         if op.is_a(_SINGULAR):
-            self.keep_guards(node, inputs)
+            self.keep_epsilon_paths(node, inputs)
         elif op.is_a(ops.Mul):  # The reciprocal of an epsilon must be finite, so that its product with zero is zero.
-            self.keep_guards(node, [value for value in inputs if (of(value).guard or 0) > MAX_TERMS])
+            self.keep_epsilon_paths(node, [value for value in inputs if (of(value).epsilon or 0) > MAX_TERMS])
 
     def _aligns_sum_with_positions(self, operands: list[Value]) -> bool:
         """Return whether one operand is a growing sum of the network's results, and the other holds positions."""
@@ -151,15 +151,15 @@ class _Reasoner:
 
         self._keep_path(end, values, is_large, _explain, self._seen_tentative)
 
-    def keep_guards(self, end: Node | None, values: Iterable[Value]) -> None:
+    def keep_epsilon_paths(self, end: Node | None, values: Iterable[Value]) -> None:
         """Keep the nodes by which the effect of an epsilon arrives at a node, or at the model's outputs."""
 
         def explain(x: Estimate) -> tuple[Cause, str]:
-            if (x.guard or 0) > 1:
+            if (x.epsilon or 0) > 1:
                 return Cause.EXTREME_CONSTANT, "is too large until it is scaled"
-            return Cause.EXTREME_CONSTANT, f"carries an epsilon of {x.guard:.2g}"
+            return Cause.EXTREME_CONSTANT, f"carries an epsilon of {x.epsilon:.2g}"
 
-        self._keep_path(end, values, lambda x: x.has_extreme_guard, explain, self._seen_guards)
+        self._keep_path(end, values, lambda x: x.has_extreme_epsilon, explain, self._seen_epsilons)
 
     def _keep_path(
         self,

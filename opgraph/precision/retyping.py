@@ -146,16 +146,16 @@ class _GraphBuilder:
                 versions[dtype] = self._append(raw_node(ops.Cast(to=dtype), [computed])).outputs[0]
         self._conversion.versions[old] = versions
 
-        heir = computed
+        name_owner = computed
         if old.dtype is _FLOAT32 and old.is_output:
-            heir = versions[self._types.output_type(self._old, old)]
+            name_owner = versions[self._types.output_type(self._old, old)]
         for dtype, new in versions.items():
             if new in self._conversion.builders:  # It is the value of another tensor, and has that one's name.
                 continue
             self._conversion.builders[new] = self
             if old.hint is not None:
                 new.hint = _retyped(old.hint, dtype) if old.dtype is _FLOAT32 else old.hint
-            if new is heir:
+            if new is name_owner:
                 new.name, new.source, new.aliases = old.name, old.source, old.aliases
             else:
                 new.name = self._conversion.name_of_version(old, dtype)

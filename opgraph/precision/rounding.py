@@ -10,8 +10,9 @@ upstream nodes must stay depends on what a step would do:
 - A grid that the network predicts as a fraction of the image is off by more pixels the larger the image is. If the
   image may be large, the layers stay too.
 
-A *choice* keeps nothing: ArgMax, TopK, NonMaxSuppression, a threshold on data, or QuantizeLinear. It changes only
-between candidates that were nearly tied, which any use of float16 must accept, and a walk upstream ends at its result.
+Nothing is kept for an op that selects among candidates: ArgMax, TopK, NonMaxSuppression, a threshold on data, or
+QuantizeLinear. Its result changes only between candidates that were nearly tied, which `search` deals with. So a walk
+upstream ends at such a result.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,7 +26,7 @@ from opgraph.types import ElementType
 
 _ROUNDINGS = (ops.Floor, ops.Ceil, ops.Round)
 _CASTS = (ops.Cast, ops.CastLike)
-_CHOICES = (ops.ArgMax, ops.ArgMin, ops.NonZero, ops.NonMaxSuppression, ops.Unique, ops.Multinomial)
+_SELECTIONS = (ops.ArgMax, ops.ArgMin, ops.NonZero, ops.NonMaxSuppression, ops.Unique, ops.Multinomial)
 _COORDINATE_INPUTS = {ops.GridSample: 1, ops.RoiAlign: 1, ops.MaxRoiPool: 1, ops.DeformConv: 2, ops.OneHot: 0}
 _MAX_IMAGE_SIDE = 256  # Up to here, a fraction in float16 is off by at most 0.03 pixels.
 _KEEPING_WHOLE = (*_CASTS, ops.Identity, ops.Clip, ops.Max, ops.Min, ops.Relu, ops.Where)
@@ -109,8 +110,8 @@ def _is_predicted_fraction(grid: Value, estimation: Estimation) -> bool:
 
 
 def _size_inputs(node: Node) -> list[Value]:
-    """Return the inputs whose numbers are sizes. Those of a choice are data, although they decide a size too."""
-    if node.op.is_a(_CHOICES):
+    """Return the inputs whose numbers are sizes. Those of a selection are data, although they decide a size too."""
+    if node.op.is_a(_SELECTIONS):
         return []
     return [value for value in map(node.input, node.op.size_inputs) if value is not None]
 
@@ -120,8 +121,8 @@ def _find_decisive_values(graph: Graph, nodes: list[Node], estimation: Estimatio
 
     def is_arithmetic(value: Value) -> bool:
         node = value.node
-        is_choice = node.op.is_a((*_CHOICES, ops.TopK)) or tensor_type_of(value).dtype is ElementType.BOOL
-        return not is_choice and node not in estimation.layers
+        is_selection = node.op.is_a((*_SELECTIONS, ops.TopK)) or tensor_type_of(value).dtype is ElementType.BOOL
+        return not is_selection and node not in estimation.layers
 
     def is_still_whole(value: Value) -> bool:
         op = value.node.op

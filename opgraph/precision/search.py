@@ -24,6 +24,7 @@ from opgraph.graph.traversal import ancestors
 from opgraph.precision.blame import Blame, Segment, costs_of_keeping
 from opgraph.precision.cases import Case
 from opgraph.precision.choices import Cause, Choices, holds_float32
+from opgraph.precision.estimates import FLOAT16_MAX
 from opgraph.precision.islands import keep_for_fewer_casts
 from opgraph.precision.retyping import converted
 from opgraph.precision.runs import arrays_in, is_float32
@@ -41,7 +42,8 @@ class _Goal(NamedTuple):
     max_cost: float
 
 
-_AIM, _MAX_COST = 0.6, 0.75
+_AIM = 0.6  # An error below this share of the tolerance needs no search.
+_MAX_COST = 0.75  # Keeping more than this counts as keeping nearly everything.
 # The first goal that can be reached is taken. A model that has missed the tolerance is sensitive to rounding, and its
 # error varies more from input to input, so there a margin is worth more.
 _GOALS_WITHIN_TOLERANCE = (_Goal(_AIM, 0.12), _Goal(0.8, 0.25))
@@ -131,7 +133,7 @@ def _check_interface_fits(cases: Sequence[Case]) -> None:
         for name, data in (*case.feed.items(), *case.expected.items()):
             if is_float32(data):
                 peak = np.abs(data[np.isfinite(data)]).max(initial=0)
-                if peak > float(np.finfo(np.float16).max):
+                if peak > FLOAT16_MAX:
                     raise AdaptationError(
                         f"{name!r} reaches {peak:.3g}, which float16 cannot hold; leave the inputs and outputs float32"
                     )
@@ -253,7 +255,7 @@ def _keeping(choices: Choices, segments: Sequence[Segment]) -> Choices:
     """Return a copy of the choices in which these segments are kept too."""
     choices = choices.copy()
     for nodes, contribution, _ in segments:
-        rounded = repr(nodes[0].outputs[0].name) if len(nodes) == 1 else f"a stretch of {len(nodes)} nodes"
+        rounded = repr(nodes[0].outputs[0].name) if len(nodes) == 1 else f"{len(nodes)} consecutive nodes"
         detail = f"converting {rounded} gives an error of {_percent(contribution)}"
         choices.keep([*nodes, *_holders(nodes)], Cause.TOLERANCE, detail)
     return choices

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from opgraph.precision.estimates import FLOAT16_MAX
 from opgraph.types import Tensor
 
-_LARGEST_FLOAT16 = 65504.0
 _MAX_SMALL_SIZE = 1024
 
 
@@ -25,9 +25,9 @@ def rounded_to_float16(tensor: Tensor) -> Tensor:
         part = result[start : start + chunk.size]
         with np.errstate(all="ignore"):
             part[:] = chunk
-        overflows = np.abs(chunk) > _LARGEST_FLOAT16
+        overflows = np.abs(chunk) > FLOAT16_MAX
         if overflows.any():
             overflows &= np.isfinite(chunk)
-            part[overflows] = np.copysign(_LARGEST_FLOAT16, chunk[overflows])
+            part[overflows] = np.copysign(FLOAT16_MAX, chunk[overflows])
         start += chunk.size
     return Tensor.sharing(result.reshape(tensor.shape))
