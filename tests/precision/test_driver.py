@@ -201,5 +201,5 @@ def test_the_fill_value_of_a_mask_does_not_hide_the_error_of_an_output(fill):
     }}""")
     graph = og.load(model)
     report = og.to_float16(graph, inputs=FEED)
-    expected, found = run_ort(model, FEED)["y"][:, 0], og.evaluate(graph, FEED)["y"][:, 0]
+    expected, found = run_ort(model, FEED)[0][:, 0], og.evaluate(graph, FEED)["y"][:, 0]
     assert report.error == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), rel=0.01)

@@ -265,5 +265,5 @@ def test_a_constant_table_of_positions():
 def test_indices_into_a_flattened_tensor_stay_exact(op):
     model = parse(f"(float[1, C, T] x) => (float[] y) {{ v, i = {op}(x)  f = Cast<to=1>(i)  y = Neg(f) }}")
     graph, choices = reasoned(model, {"C": (1, 64), "T": (1, 64)})
-    feed = {"x": np.arange(64 * 64, dtype=np.float32).astype(np.float16).astype(np.float32).reshape(1, 64, 64)}
-    assert error_of(graph, choices, feed, run_ort(model, feed)["y"]) == 0
+    feed = {"x": np.arange(64 * 64, dtype=np.float32).reshape(1, 64, 64) // 7}
+    assert error_of(graph, choices, feed, run_ort(model, feed)[0]) == 0
