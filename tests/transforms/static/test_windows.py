@@ -92,3 +92,9 @@ def test_same_padding_of_a_convolution_that_skips_inputs_is_refused():
     with pytest.raises(AdaptationError, match="runtimes disagree on SAME padding"):
         check_static(text, {"T": (1, 14)})
     check_static(text.replace("[7]", "[3]"), {"T": (1, 6)})
+
+
+def test_a_max_pool_tells_a_window_of_pads_from_one_of_minus_infinity():
+    text = """(float[1, 8, T] x) => (float[?, ?, ?] y) { a = Relu(x) b = Log(a)
+        y = MaxPool <kernel_shape = [2], pads = [1, 1], dilations = [2]> (b) }"""
+    check_static(text, {"T": (1, 5)})

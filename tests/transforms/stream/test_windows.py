@@ -131,3 +131,8 @@ def test_a_disputed_op_is_refused_with_the_dispute():
         y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [3], dilations = [2]> (x) }"""
     with pytest.raises(og.OpgraphError, match="ONNX Runtime leaves dilations out of SAME padding"):
         og.make_streaming(og.load(parse(text)), "T", 2)
+
+
+def test_a_max_pool_tells_a_window_of_pads_from_one_of_minus_infinity():
+    body = "a = Relu(x) c = Log(a) y = MaxPool <kernel_shape = [2], pads = [1, 1], dilations = [2]> (c)"
+    check_stream(_model(body), [1, 2], range(1, 8))

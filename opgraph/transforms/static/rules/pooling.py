@@ -11,7 +11,7 @@ from opgraph.conversion.lowerings.common import Outputs
 from opgraph.dims import Dim
 from opgraph.dims.expr import ZERO, product
 from opgraph.errors import AdaptationError
-from opgraph.graph import Node, Value
+from opgraph.graph import Node, Value, constant
 from opgraph.graph.value import as_values
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
@@ -19,7 +19,7 @@ from opgraph.ops.common.arrays import finite_range
 from opgraph.ops.pooling.adaptive import AdaptivePool
 from opgraph.ops.pooling.ngraph import NGraphPool
 from opgraph.ops.pooling.sliding import Pool
-from opgraph.transforms.static.builder import Builder, along_axis
+from opgraph.transforms.static.builder import Builder, along_axis, select
 from opgraph.transforms.static.by_factors import PaddingLeaks
 from opgraph.transforms.static.padded import Padded
 from opgraph.transforms.static.rules.tables import FLOW_RULES, REWRITES, RULES, Conversion, Converted, output_dims
@@ -102,17 +102,16 @@ def _max_pool(builder: Builder, node: Node, x: Padded) -> list[Padded | PaddingL
     if op.with_indices:
         x = builder.compact(x, [0, 1])
     windows = _windows(builder, node, x)
-    # A window that holds only pads gives the lowest finite number.
-    may_be_empty = any(_may_hold_only_pads(builder.sizes, axis) for axis in windows.axes)
-    dtype = x.value.dtype
-    stored = windows.input(float(finite_range(dtype.numpy)[0]) if may_be_empty and dtype.is_float else -math.inf)
+    axes_with_empty_windows = [axis for axis in windows.axes if _may_hold_only_pads(builder.sizes, axis)]
+    stored = windows.input(-math.inf)
     pool = ops.MaxPool(kernel=op.kernel, with_indices=op.with_indices, **windows.attributes())
     if not op.with_indices:
-        return [windows.output(pool(stored))]
+        return [_fill_empty_windows(builder, windows.output(pool(stored)), axes_with_empty_windows)]
 
     values, remaining = pool(stored)
-    if may_be_empty:
-        return [windows.output(values), PaddingLeaks("a window may hold only pads, and its index is then undefined")]
+    if axes_with_empty_windows:
+        maxima = _fill_empty_windows(builder, windows.output(values), axes_with_empty_windows)
+        return [maxima, PaddingLeaks("a window may hold only pads, and its index is then undefined")]
 
     # An index into the stored tensor is taken apart into coordinates, which give the index into the real one.
     shifts = {axis.axis: axis.shift for axis in windows.axes}
@@ -127,6 +126,21 @@ def _max_pool(builder: Builder, node: Node, x: Padded) -> list[Padded | PaddingL
         step = product(x.dims[inner] for inner in order[order.index(axis) + 1 :])
         terms.append(coordinates * builder.sizes.vector(step))
     return [windows.output(values), windows.output(cast_to(functools.reduce(ops.Add(), terms), op.index_element_type))]
+
+
+def _fill_empty_windows(builder: Builder, maxima: Padded, axes: list[SlidingAxis]) -> Padded:
+    """Give each window that holds only pads the lowest finite number, as ONNX Runtime does.
+
+    Padding the input with that number would not do, as it would win over a real minus infinity.
+    """
+    value, dtype = maxima.value, maxima.value.dtype
+    if not dtype.is_float:
+        return maxima
+    for axis in axes:
+        count_before = functools.partial(_taps_before, builder.sizes, axis, maxima.shape[axis.axis])
+        has_real_tap = along_axis(count_before(axis.size) > count_before(ZERO), axis.axis, maxima.rank)
+        value = select(has_real_tap, value, constant(float(finite_range(dtype.numpy)[0]), dtype))
+    return maxima._replace(value=value)
 
 
 def _may_hold_only_pads(sizes: RealSizes, axis: SlidingAxis) -> bool:

@@ -1,20 +1,23 @@
 """Rules for convolutions and poolings along time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opgraph import ops
+from opgraph.dims import minimum
 from opgraph.dims.expr import ZERO
 from opgraph.graph import Node, Reach, Value, constant
 from opgraph.graph.window import PadType, RoundingType, Window
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import cast_to
+from opgraph.ops.common.arrays import finite_range
 from opgraph.ops.neural.convolution import Convolution
 from opgraph.ops.pooling.ngraph import NGraphPool
 from opgraph.ops.pooling.sliding import Pool
-from opgraph.transforms.static.builder import along_axis, number_as_array
+from opgraph.transforms.static.builder import along_axis, number_as_array, select
 from opgraph.transforms.stream.builder import Builder
 from opgraph.transforms.stream.clock import clamp
 from opgraph.transforms.stream.pointwise import real_dims
@@ -117,6 +120,8 @@ def _pool(builder: Builder, node: Node, x: Converted) -> list[Converted] | None:
     pooled = (ops.MaxPool(**attributes) if isinstance(op, ops.MaxPool) else op.evolve(**attributes))(padded)
     if isinstance(op, ops.AvgPool):
         pooled = _correct_means(builder, op, x, reach, windows, pooled)
+    elif isinstance(op, ops.MaxPool):
+        pooled = _fill_empty_windows(builder, op, x, reach, windows, pooled)
     indices = CannotStream("its indices count from the start of the whole input")
     outputs: list[Converted] = [windows.output(pooled, x.axis), indices]
     return outputs[: len(node.outputs)]
@@ -130,7 +135,7 @@ def _correct_means(
     The window `[4, 8, outside]` first gives 4. Only two of its three taps count, so that is multiplied by 3/2.
     """
     index, before = x.axis - 2, -reach.first
-    kernel, dilation = op.kernel[index], op.window.dilations[index]
+    kernel = op.kernel[index]
     reached = overshoot(builder, x, reach, [windows.length])
     after = reached if op.window.is_same else op.window.pads_end[index]
     counted_after = 0 if op.exclude_pad else op.counted_pad(before, after, reach.stride)
@@ -139,13 +144,39 @@ def _correct_means(
         return means
     if not means.dtype.is_float:
         raise CannotStream("the means of integers at the ends of the recording would be rounded twice")
-    starts = builder.clock.start(windows.inputs) + int64_constant(np.arange(windows.outputs.count) * reach.stride)
-
-    def taps_before(position: Value | int) -> Value:
-        return clamp(ops.Div()(position + (dilation - 1) - starts, dilation), 0, kernel)
-
+    taps_before = _tap_counter(builder, op, index, windows)
     counts = taps_before(builder.clock.length(x.length) + counted_after) if skips_end else kernel
     if skips_start:
         counts = counts - taps_before(0)
     correction = kernel / cast_to(ops.Max()(counts, 1), ElementType.FLOAT32)
     return means * along_axis(cast_to(correction, means.dtype), x.axis, means.ndim)
+
+
+def _fill_empty_windows(
+    builder: Builder, op: ops.MaxPool, x: Streamed, reach: Reach, windows: Windows, maxima: Value
+) -> Value:
+    """Give each window that holds only pads the lowest finite number, as ONNX Runtime does.
+
+    Such a window lies wholly before or after the input, or its dilated taps skip over a short input.
+    """
+    index, dtype = x.axis - 2, maxima.dtype
+    dilation, reached = op.window.dilations[index], overshoot(builder, x, reach, [windows.length])
+    may_lie_outside = reach.last < 0 or reached >= op.window.extents[index]
+    may_be_short = fixed_amount(builder, minimum(x.length, dilation)) != dilation
+    may_skip_input = dilation > 1 and reach.first < 0 and reached > 0 and may_be_short
+    if not dtype.is_float or not (may_lie_outside or may_skip_input):
+        return maxima
+    taps_before = _tap_counter(builder, op, index, windows)
+    has_real_tap = ops.Less()(taps_before(0), taps_before(builder.clock.length(x.length)))
+    lowest = constant(float(finite_range(dtype.numpy)[0]), dtype)
+    return select(along_axis(has_real_tap, x.axis, maxima.ndim), maxima, lowest)
+
+
+def _tap_counter(builder: Builder, op: Pool, index: int, windows: Windows) -> Callable[[Value | int], Value]:
+    """Return a function that counts, for each of the step's windows, the taps before a position of the input.
+
+    `index` says which of the op's spatial axes is time.
+    """
+    kernel, stride, dilation = op.kernel[index], op.window.strides[index], op.window.dilations[index]
+    starts = builder.clock.start(windows.inputs) + int64_constant(np.arange(windows.outputs.count) * stride)
+    return lambda position: clamp(ops.Div()(position + (dilation - 1) - starts, dilation), 0, kernel)
