@@ -136,3 +136,11 @@ def test_a_disputed_op_is_refused_with_the_dispute():
 def test_a_max_pool_tells_a_window_of_pads_from_one_of_minus_infinity():
     body = "a = Relu(x) c = Log(a) y = MaxPool <kernel_shape = [2], pads = [1, 1], dilations = [2]> (c)"
     check_stream(_model(body), [1, 2], range(1, 8))
+
+
+def test_indices_that_wrap_around_in_a_narrow_type_are_not_taken_for_frames():
+    text = """(float[T] x) => (float[?] y) <int64 zero = {0}, int64 one = {1}> {
+        length = Size(x) all = Range(zero, length, one) bytes = Cast <to = 2> (all) indices = Cast <to = 7> (bytes)
+        y = Gather(x, indices) }"""
+    with pytest.raises(og.OpgraphError, match="Gather.*needs the whole input"):
+        og.make_streaming(og.load(parse(text)), "T", 64)

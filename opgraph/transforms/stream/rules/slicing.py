@@ -16,7 +16,7 @@ from opgraph.transforms.stream.rules.excerpts import Head
 from opgraph.transforms.stream.rules.sliding import fixed_amount, integers_of, read_windows, require_own_axis
 from opgraph.transforms.stream.rules.tables import RULES
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
-from opgraph.types import Array
+from opgraph.types import Array, ElementType
 
 
 @RULES.register(ops.Slice)
@@ -114,7 +114,9 @@ def _moving_indices(builder: Builder, indices: Value) -> tuple[Array, int, int] 
         chain.append(node)
         value = varying[0]
     start, _, delta = (x.constant for x in value.node.inputs)
-    if start is None or delta is None or not all(x.dtype.is_integer for x in [value, *(n.outputs[0] for n in chain)]):
+    # In any other type, the indices may be rounded or wrap around.
+    dtypes = {value.dtype, *(node.outputs[0].dtype for node in chain)}
+    if start is None or delta is None or not dtypes <= {ElementType.INT32, ElementType.INT64}:
         return None
 
     offsets, stride, axis, dims = start.reshape(1), delta.item(), 0, real_dims(builder, value)
