@@ -118,7 +118,9 @@ class Builder:
     def masked(
         self, x: Streamed, span: Span, fill: float | Value, at_start: bool = True, at_end: bool = True, extent: int = 1
     ) -> Value:
-        """Read a span of a tensor whose time has an axis of its own, with `fill` in the positions outside it."""
+        """Read a span of a tensor, with `fill` in the positions before its start, after its end, or both."""
+        if not x.has_own_axis:
+            return _merge_time(self.masked(_with_own_axis(x), span, fill, at_start, at_end, extent), x, span)
         value = self.read(x, span, extent)
         at_start = at_start and span.first < 0 and not (_is_zero(fill) and _starts_with_zeros(x))
         if not at_start and not at_end:
@@ -129,18 +131,11 @@ class Builder:
 
     def _build_read(self, x: Streamed, span: Span, extent: int) -> Value:
         if not x.has_own_axis:
-            return self._read_merged(x, span)
+            return _merge_time(self.read(_with_own_axis(x), span), x, span)
         if x.border is not None:
             return self._read_with_border(x.border, span._replace(first=span.first - x.border.before), extent)
         buffer, history = self._with_history(x, max(-x.delay - span.first, 0))
         return slice_axis(buffer, x.axis, span.first + x.delay + history, span.count)
-
-    def _read_merged(self, x: Streamed, span: Span) -> Value:
-        """Give time an axis of its own for the reading."""
-        dims = x.value.tensor_type.dims
-        split = [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]]
-        apart = Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
-        return reshape_to(self.read(apart, span), with_dim(dims, x.axis, x.outer * x.inner * span.count))
 
     def _read_with_border(self, border: Border, span: Span, extent: int) -> Value:
         """Read a span of the border's source that may reach past its ends."""
@@ -182,6 +177,18 @@ class Builder:
             buffer = self._buffers[number, history] = ops.Concat(axis=x.axis)(state, x.value)
             self.states.update(state, slice_axis(buffer, x.axis, x.per_step, history))
         return self._buffers[number, history], history
+
+
+def _with_own_axis(x: Streamed) -> Streamed:
+    """Split an axis in which time is merged with other sizes into the three axes `[outer, time, inner]`."""
+    dims = x.value.tensor_type.dims
+    split = [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]]
+    return Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
+
+
+def _merge_time(value: Value, x: Streamed, span: Span) -> Value:
+    """Merge the three axes again, in a span that was read from `_with_own_axis(x)`."""
+    return reshape_to(value, with_dim(x.value.tensor_type.dims, x.axis, x.outer * x.inner * span.count))
 
 
 def _is_zero(fill: float | Value) -> bool:

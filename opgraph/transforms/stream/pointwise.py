@@ -10,7 +10,6 @@ from opgraph.graph.adoption import copy_node
 from opgraph.graph.axes import Factor, FactorKind
 from opgraph.graph.axis_map import AxisMap, axis_map
 from opgraph.graph.traits import is_data_input
-from opgraph.transforms.batch.batch_dim import reshape_to
 from opgraph.transforms.common import describe_dispute
 from opgraph.transforms.static.harmless import may_hold_minus_one
 from opgraph.transforms.stream.builder import Builder
@@ -94,7 +93,10 @@ def is_random(node: Node) -> bool:
 
 
 def _factor_of_time(axes: AxisMap, streams: dict[int, Streamed]) -> Factor:
-    """Return the one pointwise factor in which all streamed inputs have time, or raise `CannotStream`."""
+    """Return the `Factor` (a group of corresponding axes) that holds time in all streamed inputs.
+
+    Raises `CannotStream` unless there is exactly one, and the op works position by position along it.
+    """
     factors = {factor for index, x in streams.items() for factor in axes.factors_of_input(index, x.axis)}
     for kind, reason in _NEEDS_WHOLE_INPUT.items():
         if any(factor.kind is kind for factor in factors):
@@ -123,7 +125,7 @@ def _line_up(builder: Builder, node: Node, factor: Factor, streams: dict[int, St
 
 
 def stretched(builder: Builder, x: Streamed, size: Dim, broadcasts: bool) -> Streamed:
-    """Return a tensor whose time axis an op gives this size, or raise `CannotStream` if it may have another.
+    """Return `x` with the size that an op's result has along time, or raise `CannotStream` if they may differ.
 
     An input that `broadcasts` may also have a single position. So `x + upsample(downsample(x))` runs if the length is
     even, but also if it is 1, and then adds `x` to both of the other input's positions. An edge border does the same.
@@ -144,10 +146,4 @@ def _safe_operand(builder: Builder, node: Node, index: int, x: Streamed) -> Valu
     may_overflow = node.op.is_a((ops.Div, ops.Mod)) and index == 0 and may_hold_minus_one(node.inputs[1])
     if not x.value.dtype.is_integer or builder.is_uniform(x) or (is_data_input(node.op, index) and not may_overflow):
         return x.value
-    fill = int(node.op.is_elementwise)
-    if x.has_own_axis:
-        return builder.masked(x, x.newest, fill)
-    dims = x.value.tensor_type.dims
-    split = [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]]
-    apart = Streamed(reshape_to(x.value, split), x.axis + 1, x.per_step, x.delay, x.length)
-    return reshape_to(builder.masked(apart, x.newest, fill), dims)
+    return builder.masked(x, x.newest, 1 if node.op.is_elementwise else 0)  # 1 is a safe divisor, and 0 a safe index.

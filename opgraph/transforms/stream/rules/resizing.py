@@ -9,10 +9,8 @@ from typing import Any
 
 from opgraph import ops
 from opgraph.dims import Dim, minimum
-from opgraph.dims.expr import as_dim
 from opgraph.graph import Node, Value
 from opgraph.ops.neural.resize import resize_reach
-from opgraph.transforms.batch.batch_dim import reshape_to
 from opgraph.transforms.stream.builder import Builder, slice_axis
 from opgraph.transforms.stream.pointwise import real_dims
 from opgraph.transforms.stream.rules.sliding import (
@@ -70,7 +68,8 @@ def _resize(
 
     require_own_axis(x)
     _check_scale(builder, op, scale, x.length, length)
-    reach = resize_reach(op, 2 * scale.denominator, 2 * scale.numerator, scale)  # A single output may lie elsewhere.
+    # The sizes are doubled because pytorch_half_pixel treats an output of size 1 as a special case.
+    reach = resize_reach(op, 2 * scale.denominator, 2 * scale.numerator, scale)
     if not reach.is_regular:
         raise CannotStream(f"its weights at the scale {float(scale):g} do not repeat after a few positions")
     if op.mode != "nearest" and not overshoot(builder, x, reach, [length]):
@@ -89,11 +88,7 @@ def _without_nan_outside(builder: Builder, x: Streamed) -> Value:
     """
     if x.value.ndim > 3 and x.axis < 2:
         return x.value
-    if x.has_own_axis:
-        return builder.masked(x, x.newest, 0)
-    dims = x.value.tensor_type.dims
-    split = reshape_to(x.value, [*dims[: x.axis], x.outer, as_dim(x.per_step), x.inner, *dims[x.axis + 1 :]])
-    return reshape_to(builder.masked(Streamed(split, x.axis + 1, x.per_step, x.delay, x.length), x.newest, 0), dims)
+    return builder.masked(x, x.newest, 0)
 
 
 def _ratio_of_lengths(builder: Builder, old: Dim, new: Dim) -> Fraction:

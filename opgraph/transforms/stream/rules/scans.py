@@ -25,6 +25,7 @@ from opgraph.transforms.static.builder import number_as_array, select
 from opgraph.transforms.stream.builder import Builder, slice_axis
 from opgraph.transforms.stream.clock import Span
 from opgraph.transforms.stream.pointwise import available, real_dims
+from opgraph.transforms.stream.rules.sliding import require_own_axis
 from opgraph.transforms.stream.rules.tables import RULES
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 from opgraph.types import ElementType
@@ -40,7 +41,7 @@ def _recurrent(builder: Builder, node: Node, x: Converted, *others: Converted | 
         return None  # With time in its batch, a layer of any direction works position by position.
     if op.direction != "forward":
         raise CannotStream(f"its direction is {op.direction!r}, so it starts at the end and needs the whole input")
-    _check_own_axis(x)
+    require_own_axis(x)
     state_count = op.default_output_count() - 1
     w, r, bias, _, *initial_and_peepholes = _layer_parameters(node, [x, *others], x)
     initial, peepholes = initial_and_peepholes[:state_count], initial_and_peepholes[2:]
@@ -50,22 +51,21 @@ def _recurrent(builder: Builder, node: Node, x: Converted, *others: Converted | 
         return Node(op, inputs, outputs=1 + state_count, name=node.name).outputs
 
     x = builder.delayed(x)
-    history_dims = real_dims(builder, node.outputs[0])
-    state_dims = [dim for axis, dim in enumerate(history_dims) if axis != x.axis]
+    state_dims = [dim for axis, dim in enumerate(real_dims(builder, node.outputs[0])) if axis != x.axis]
     kept = [builder.states.new(name, x.value.dtype, state_dims) for name in ("hidden", "cell")[:state_count]]
     cut, states, pieces = x.delay % x.per_step, kept, []
     if cut:
-        history, *states = run(slice_axis(x.value, x.axis, 0, cut), states)
-        pieces.append(history)
+        y, *states = run(slice_axis(x.value, x.axis, 0, cut), states)
+        pieces.append(y)
     rest = Span(x.per_step, cut - x.delay, x.per_step - cut)
     states = [reset_until_start(builder, rest, state, first) for state, first in zip(states, initial)]
-    history, *states = run(slice_axis(x.value, x.axis, cut, rest.count), states)
+    y, *states = run(slice_axis(x.value, x.axis, cut, rest.count), states)
     for state, value in zip(kept, states):
         builder.states.update(state, value)
 
-    history = ops.Concat(axis=x.axis)(*pieces, history) if pieces else history
+    y = ops.Concat(axis=x.axis)(*pieces, y) if pieces else y
     last_state = CannotStream("its state after the last position is used, which needs the whole input")
-    return [x._replace(value=history), *[last_state] * (len(node.outputs) - 1)]
+    return [x._replace(value=y), *[last_state] * (len(node.outputs) - 1)]
 
 
 def _layer_parameters(node: Node, inputs: list[Converted | None], x: Streamed) -> list[Value | None]:
@@ -116,7 +116,7 @@ def _cumulative(builder: Builder, node: Node, x: Converted, axis: Converted) -> 
         return None
     if op.reverse:
         raise CannotStream("it runs backward from the end, so it needs the whole input")
-    _check_own_axis(x)
+    require_own_axis(x)
     x, neutral = builder.delayed(x), int(isinstance(op, ops.CumProd))
     terms = upcast_floats(builder.masked(x, x.newest, neutral, at_end=False))  # A float16 total would stop growing.
     total = state = builder.states.new("total", terms.dtype, with_dim(terms.tensor_type.dims, x.axis, ONE))
@@ -129,8 +129,3 @@ def _cumulative(builder: Builder, node: Node, x: Converted, axis: Converted) -> 
     is_early = op.exclusive and x.delay > builder.least_delay(x, x.per_step, x.length)
     value = slice_axis(totals, x.axis, 0 if op.exclusive and not is_early else 1, x.per_step)
     return x._replace(value=cast_to(value, x.value.dtype), delay=x.delay - int(is_early))
-
-
-def _check_own_axis(x: Streamed) -> None:
-    if not x.has_own_axis:
-        raise CannotStream("it runs along an axis into which a reshape has merged time with another size")

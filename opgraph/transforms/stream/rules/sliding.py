@@ -123,7 +123,7 @@ def fill_of(value: Value | None) -> float | Value:
 def require_own_axis(x: Streamed) -> None:
     """Raise `CannotStream` if a reshape has merged time with something else."""
     if not x.has_own_axis:
-        raise CannotStream("it works along an axis into which time has been merged with another size")
+        raise CannotStream("it works along an axis into which a reshape has merged time with another size")
 
 
 def fixed_amount(builder: Builder, amount: Dim) -> int | None:
