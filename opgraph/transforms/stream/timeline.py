@@ -105,7 +105,7 @@ class Timeline:
         return self.difference_range(a, b) == (0, 0)
 
     def _sizes_to_try(self, dim: Dim) -> Array:
-        """Return the lengths from 0 up to the point after which a formula, the chunks and the rule only repeat."""
+        """Return the lengths from 0 to the point where a formula, the chunks and the accepted lengths repeat."""
         trend, accepted = trend_of(dim), self.facts.sizes(self.symbol)
         assert trend is not None
         threshold = max(trend.start, accepted.start, accepted.lower, self.chunk)

@@ -66,7 +66,7 @@ def _average_pool(builder: Builder, node: Node, x: Padded) -> Padded | None:
         return None
     zeroed = windows.input(0)
     if not dtype.is_float:
-        raise AdaptationError("the means of integers at the real border would be rounded twice")
+        raise AdaptationError("the means of integers next to the padding would be rounded twice")
     means = windows.output(ops.AvgPool(kernel=op.kernel, exclude_pad=False, **windows.attributes())(zeroed))
 
     corrections = []

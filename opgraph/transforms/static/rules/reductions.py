@@ -80,7 +80,7 @@ def _top_k(builder: Builder, node: Node, x: Padded, _count: Padded) -> list[Padd
 
 @REWRITES.register(ops.Einsum)
 def _einsum(_sizes: RealSizes, node: Node) -> Value:
-    """Spell out an equation whose axes do not describe it well enough, such as one that takes a diagonal."""
+    """Use simpler ops where the description of the axes is not enough, as for an equation that takes a diagonal."""
     assert isinstance(node.op, ops.Einsum)
     return einsum_as_matmuls(node.op, *node.inputs)
 

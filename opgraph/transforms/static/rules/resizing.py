@@ -163,7 +163,7 @@ def _resize_by_gathering(
         raise AdaptationError("runtimes round interpolated integers differently, so no other ops can stand in for it")
     is_crop = op.coordinate_transformation_mode == _CROP
     if is_crop and roi is None:
-        raise AdaptationError("the crop has no region")
+        raise AdaptationError("the mode tf_crop_and_resize needs the input roi, which is missing")
 
     value, layout, inside_masks = x.value if op.mode == "nearest" else upcast_floats(x.value), list(x.layout), []
     for axis in axes:

@@ -155,7 +155,7 @@ def _join_head(builder: Builder, x: Streamed, head: Head, length: Dim) -> Stream
     return result._replace(value=select(along_axis(is_head, x.axis, x.value.ndim), *chunks))
 
 
-# Ops between a Pad and the op that reads it. If they made the border, its first positions would add to the delay.
+# Ops between a Pad and the op that reads it. They leave the padding for later, since adding it now would add delay.
 
 
 def can_pass_borders(x: Streamed) -> bool:

@@ -18,7 +18,7 @@ from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 
 _MAX_COPIES = 2**16
 _MAX_DEPTH = 4  # This many ops may lie between a recording and an excerpt.
-_FAR = 2**30  # The length for which positions near the end are worked out.
+_FAR = 2**30  # Slices are tried on a recording of this length, whose upper half then counts from the end.
 
 
 class Head(CannotStream):

@@ -1,8 +1,8 @@
 """Rules for the ops that read sizes, and those that make a tensor as long as the recording.
 
-The step cannot know the recording's length, so a shape that holds it is `CannotStream`. But inference has a formula for
-each element of such a shape. The converter rebuilds the sizes that are free of time from those formulas, and the rules
-here take the shape of their result from the old node, rather than from its size input.
+The step cannot know the recording's length, so it cannot compute a shape that holds it. But inference has a formula for
+each element of such a shape. The converter rebuilds the sizes that do not depend on time from those formulas, and the
+rules here take the shape of their result from the old node, rather than from its size input.
 """
 
 import numpy as np

@@ -89,13 +89,16 @@ def _pad_other_axes(
 
 
 def _check_same_padding(builder: Builder, node: Node, window: Window) -> None:
-    """Refuse an op whose inputs after the last window ONNX Runtime takes for a negative pad at the start."""
+    """Refuse SAME padding if it can leave too many inputs unread after the last window.
+
+    ONNX Runtime then computes a negative pad at the start, which moves all windows, while other runtimes pad nothing.
+    """
     harmless = 1 if window.auto_pad is PadType.SAME_UPPER else 2
     sizes, counts = real_dims(builder, node.inputs[0])[2:], real_dims(builder, node.outputs[0])[2:]
     for size, count, stride, extent in zip(sizes, counts, window.strides, window.extents):
         unread = builder.timeline.difference_range(size, (count - 1) * stride + extent)
         if (stride - extent if unread is None else unread[1]) > harmless:
-            raise CannotStream("runtimes disagree on SAME padding where the stride exceeds the kernel by so much")
+            raise CannotStream("runtimes disagree on SAME padding when the stride is this much greater than the kernel")
 
 
 # Poolings.
