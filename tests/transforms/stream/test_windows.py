@@ -142,5 +142,5 @@ def test_indices_that_wrap_around_in_a_narrow_type_are_not_taken_for_frames():
     text = """(float[T] x) => (float[?] y) <int64 zero = {0}, int64 one = {1}> {
         length = Size(x) all = Range(zero, length, one) bytes = Cast <to = 2> (all) indices = Cast <to = 7> (bytes)
         y = Gather(x, indices) }"""
-    with pytest.raises(og.OpgraphError, match="Gather.*needs the whole input"):
+    with pytest.raises(og.OpgraphError, match=r"Gather.*needs the whole input"):
         og.make_streaming(og.load(parse(text)), "T", 64)
