@@ -201,6 +201,8 @@ def public_callables():
                     continue  # tests/graph/test_call_errors.py has the calls of ops.
                 members = {thing.__name__: (thing, None)}
                 for name, method in inspect.getmembers(thing, inspect.isroutine):
+                    if isinstance(method, functools.cached_property):  # `isroutine` accepts those too.
+                        continue
                     if not name.startswith("_") or name in ("__call__", "__getitem__"):
                         members[f"{thing.__name__}.{name}"] = (getattr(method, "__func__", method), thing)
             else:
