@@ -6,8 +6,9 @@ export ORT_DISABLE_TELEMETRY = 1
 demo: .venv/.base
 	.venv/bin/python examples/demo.py
 
+# Many tests start a new process, which would compile the package again if its bytecode could not be cached.
 test: .venv/.test
-	.venv/bin/pytest -q -n auto --dist worksteal
+	PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -q -n auto --dist worksteal
 
 lint: .venv/.test
 	.venv/bin/ruff check .
@@ -34,7 +35,7 @@ fuzz: .venv/.test
 	OPGRAPH_FUZZ=$(or $(SEEDS),50000) .venv/bin/pytest -q -n auto --dist worksteal tests/fuzzing/test_random_graphs.py \
 		tests/fuzzing/test_mutations.py tests/fuzzing/test_intervals.py tests/graph/test_random_edits.py \
 		tests/fuzzing/test_random_streams.py tests/formats/onnx/test_conformance.py \
-		tests/formats/onnx/test_contrib.py tests/ops/test_pooling_cases.py
+		tests/formats/onnx/test_contrib.py tests/ops/test_pooling_cases.py tests/ops/test_pooling_properties.py
 
 # Rewrites the generated parts of docs/, the ops' stub, and tests/project/current_surface.txt.
 docs: .venv/.test

@@ -11,7 +11,7 @@ import pytest
 import opgraph as og
 from opgraph import nn, ops
 from opgraph.ops.pooling import numba_dispatch
-from tests.support import assert_same, parse, run_ort
+from tests.support import IS_LONG_RUN, assert_same, parse, run_ort
 
 
 def windows(size, kernel, stride, dilation, before, after, auto_pad, rounding):
@@ -113,6 +113,8 @@ def test_kernels_and_formulas_match_a_slow_loop(fast, monkeypatch):
     rng = random.Random(0)
     for _ in range(700):
         op, x, expected = random_case(rng)
+        if fast == "1" and not IS_LONG_RUN and x.dtype not in (np.float32, np.int8):
+            continue  # numba compiles the kernels again for each element type, so only `make fuzz` tries them all.
         sizes = dict(zip("NCXYZ", x.shape))
         image = og.parameter("x", x.dtype, list(sizes))
         if expected is None:
