@@ -17,6 +17,7 @@ from opgraph.graph.argument_checks import check_graph
 from opgraph.graph.editing.interface import input_symbols
 from opgraph.graph.graph import mark_as_retyped_copy, replace_contents
 from opgraph.graph.names import name_of
+from opgraph.passes.inliner import TakeKnownBranches
 from opgraph.passes.shape_arithmetic import RebuildFloatSizes
 from opgraph.precision import requests, shares
 from opgraph.precision.cases import Case, generate_cases, given_cases
@@ -95,6 +96,8 @@ def to_float16(
     source, call_names = requests.inlined_copy(graph)
     requests.assume_sizes(source, sizes)
     verifier.verify(source)
+    # ONNX Runtime folds no float16 nodes. It might then keep a branch that cannot run, and refuse to load that branch.
+    TakeKnownBranches().run(source)
     choices = Choices()
     choices.keep(requests.find_named_nodes(source, patterns, call_names), Cause.REQUESTED)
     if not _has_work(source, io_type):

@@ -60,8 +60,6 @@ def _form(node: Node, opset: int) -> Float16Form | str:
     used_outputs = [value for value in node.outputs if value.is_used]
     values = [value for value in (*node.inputs, *used_outputs, *inner_values) if value is not None]
     if reason := _why_types_must_stay(values):
-        if op.is_a(ops.If) and node.inputs[0].tensor_type.is_constant:
-            return "its condition is constant; run `opgraph fold` first to remove the unused branch"
         return "the op is not known" if type(op) is ops.Opaque else reason
     if _is_quantized(node):
         return "it is part of a quantised computation"

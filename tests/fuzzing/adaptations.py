@@ -213,8 +213,11 @@ def check_float16(model, feed, is_valid, seed):
         half_feed = {name: x.astype(np.float16) if name in halves else x for name, x in feed.items()}
     for optimize in False, True:
         outputs = runtime.run(converted, half_feed, optimize=optimize)
-        if optimize and isinstance(outputs, runtime.LoadFailure) and "Op (If) [TypeInferenceError]" in str(outputs):
-            # The runtime folds no float16 nodes, so it may be left with an invalid branch that it would have removed.
+        is_invalid_branch = isinstance(outputs, runtime.LoadFailure) and "Op (If) [TypeInferenceError]" in str(outputs)
+        if optimize and is_invalid_branch and isinstance(runtime.run(model, feed, optimize=True), runtime.LoadFailure):
+            return Counter(["float16: the original does not load either"])
+        if optimize and is_invalid_branch and is_random:
+            # The runtime folds no float16 nodes, and only `to_float16` removes the branches that cannot run.
             return Counter(["float16: an invalid branch is not folded away"])
         # With random choices, a size or an index may be rounded so that the run fails.
         if isinstance(outputs, runtime.LoadFailure if is_random else runtime.Failure):

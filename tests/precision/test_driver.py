@@ -107,11 +107,13 @@ def test_weights_that_are_also_inputs_are_pointed_out():
     assert report.weights.fraction == 0 and "--freeze-defaults" in report.notes[0]
 
 
-def test_an_if_with_a_constant_condition_names_the_remedy():
+def test_an_if_with_a_constant_condition_gives_way_to_its_branch():
     model = parse("""(float[T] x) => (float[T] y) <bool c = {0}> {
         y = If(c) <then_branch = a () => (float[T] p) { p = Abs(x) }, else_branch = b () => (float[T] n) { n = Neg(x) }>
     }""")
-    assert "its condition is constant; run `opgraph fold`" in str(og.to_float16(og.load(model)))
+    graph = og.load(model)
+    assert [node.op for node in og.to_float16(graph, keep=["Neg"]).kept] == ["Neg"]
+    assert not any(node.subgraphs for node in graph.nodes)
 
 
 def test_sizes_that_go_through_floats_are_computed_in_integers():
