@@ -1,14 +1,21 @@
 PYTHON ?= python3
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint types package oldest oldest-quick fuzz real-models bench docs
+# The tests that go through many random graphs or whole models. They take about a third of the time of all tests.
+SWEEPS = tests/fuzzing tests/models tests/ops/test_pooling_cases.py
+# Many tests start a new process, which would compile the package again if its bytecode could not be cached.
+PYTEST = PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -q -n auto --dist worksteal
+
+.PHONY: demo test sweeps lint types package oldest oldest-quick fuzz real-models bench docs
 
 demo: .venv/.base
 	.venv/bin/python examples/demo.py
 
-# Many tests start a new process, which would compile the package again if its bytecode could not be cached.
 test: .venv/.test
-	PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -q -n auto --dist worksteal
+	$(PYTEST) $(addprefix --ignore=,$(SWEEPS))
+
+sweeps: .venv/.test
+	$(PYTEST) $(SWEEPS)
 
 lint: .venv/.test
 	.venv/bin/ruff check .
