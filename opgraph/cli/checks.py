@@ -152,6 +152,12 @@ def save_model(graph: Graph, target: Path, opset: int | None, renames: Mapping[s
         warn(f"{target} assumes {all_of(graph.assumed)}; its metadata says so, but other runtimes do not check that")
 
 
+def refuse_unused_check_options(check: bool, runtime: str, tolerance: float | None) -> None:
+    """Raise a `UsageError` if --runtime or --tolerance is given without --check, since it would have no effect."""
+    if not check and (tolerance is not None or runtime != "opgraph"):
+        raise UsageError("--runtime and --tolerance are for --check")
+
+
 def require_same(comparison: Comparison, context: str, remedy: str) -> None:
     """Raise an EvaluationError unless the comparison for `--check` has shown that two models agree.
 

@@ -16,7 +16,6 @@ from opgraph.comparison.model_pair import Feed, ModelPair
 from opgraph.comparison.results import Comparison, Trial
 from opgraph.comparison.schedule import inconclusive_reasons, run_at_unequal_sizes, run_on_random_inputs
 from opgraph.comparison.seeding import without_randomness
-from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
 from opgraph.graph.node import parameter_op
 from opgraph.passes.randomness import is_random
@@ -58,10 +57,7 @@ def compare_with_single_runs(
     pair = _SinglesAndBatch(original, batched, runtime, _BatchLayout(axes, unbatched, copies))
     comparator = Comparator(pair, tolerance, forgives_overflow=True)
     run_on_random_inputs(comparator, batched, _MAX_EXTRA_TRIALS)
-    if not comparator.trials:
-        if comparator.errors:
-            raise comparator.errors[0].add_location("the original cannot be run on made-up inputs")
-        raise EvaluationError("no input sizes were found to try it at")
+    comparator.require_trials()
 
     trials = tuple(comparator.trials)
     if not comparator.has_failed:

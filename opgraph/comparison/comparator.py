@@ -262,6 +262,14 @@ class Comparator:
 
     # What the trials have shown.
 
+    def require_trials(self) -> None:
+        """Raise an error that says why, if no trial could be run. The first model is called the original."""
+        if self.trials:
+            return
+        if self.errors:
+            raise self.errors[0].add_location("the original cannot be run on made-up inputs")
+        raise EvaluationError("no input sizes were found to try it at")
+
     def uninformative_outputs(self) -> dict[str, str]:
         """Return the outputs on which agreement has shown nothing so far, with reasons like "was always empty"."""
         reasons = {

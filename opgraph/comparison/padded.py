@@ -22,7 +22,6 @@ from opgraph.comparison.model_pair import Feed, ModelPair, repeatable_runner
 from opgraph.comparison.results import Comparison
 from opgraph.comparison.seeding import without_randomness
 from opgraph.dims import Dim
-from opgraph.errors import EvaluationError
 from opgraph.graph import Graph
 from opgraph.passes.randomness import is_random
 from opgraph.progress import track
@@ -66,10 +65,7 @@ def compare_with_padded_runs(
             pair.padding = padding
             if not comparator.has_failed:
                 _run_trial(comparator, generator, real)
-    if not comparator.trials:
-        if comparator.errors:
-            raise comparator.errors[0].add_location("the original cannot be run on made-up inputs")
-        raise EvaluationError("no input sizes were found to try it at")
+    comparator.require_trials()
 
     trials = tuple(comparator.trials)
     reasons = [f"output {name!r} {reason}" for name, reason in comparator.uninformative_outputs().items()]

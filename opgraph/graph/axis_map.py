@@ -149,9 +149,7 @@ class AxisMap:
             group = _LinkGroup([link], {Place(link.input, link.axis)}, targets)
             for other in [other for other in groups if other.inputs & group.inputs or other.outputs & group.outputs]:
                 groups.remove(other)
-                group = _LinkGroup(
-                    other.links + group.links, other.inputs | group.inputs, other.outputs | group.outputs
-                )
+                group = group.joined_with(other)
             groups.append(group)
 
         factors = []

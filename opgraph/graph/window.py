@@ -97,8 +97,8 @@ class WindowAxis(NamedTuple):
         """Return, for each output, its taps that lie inside the input or, `with_pads`, inside the padded input."""
         low, high = (-self.before, self.size + self.after) if with_pads else (0, self.size)
         origins = np.arange(self.outputs) * self.stride - self.before  # The position of each window's first tap.
-        first_tap = np.maximum(_ceil_div(low - origins, self.dilation), 0)
-        end_tap = np.minimum(_ceil_div(high - origins, self.dilation), self.kernel)
+        first_tap = np.maximum(ceil_div(low - origins, self.dilation), 0)
+        end_tap = np.minimum(ceil_div(high - origins, self.dilation), self.kernel)
         return Taps(origins + first_tap * self.dilation, np.maximum(end_tap - first_tap, 0), self.dilation)
 
     def slices(self) -> Iterator[tuple[int, slice, slice]]:
@@ -111,15 +111,15 @@ class WindowAxis(NamedTuple):
         end_tap = min(self.kernel, (self.before + self.size) // self.dilation + 1)
         for tap in range(first_tap, end_tap):
             offset = tap * self.dilation - self.before  # Output `i` reads the input at `i*stride + offset`.
-            first_output = max(_ceil_div(-offset, self.stride), 0)
-            end_output = min(_ceil_div(self.size - offset, self.stride), self.outputs)
+            first_output = max(ceil_div(-offset, self.stride), 0)
+            end_output = min(ceil_div(self.size - offset, self.stride), self.outputs)
             if first_output < end_output:
                 first_input = first_output * self.stride + offset
                 last_input = (end_output - 1) * self.stride + offset
                 yield tap, slice(first_output, end_output), slice(first_input, last_input + 1, self.stride)
 
 
-def _ceil_div(a: Any, b: int) -> Any:
+def ceil_div(a: Any, b: int) -> Any:
     """Divide an integer, or an array of them, and round up."""
     return -(-a // b)
 
@@ -357,7 +357,7 @@ class Window:
                     ctx.assume_range(spare, -INF, FLOAT32_EXACT_LIMIT, _FLOAT32_REASON)
             elif FLOAT32_EXACT_LIMIT < spare.value < 2**63:
                 in_float32 = int(np.ceil(np.float32(spare.value) / np.float32(stride)))
-                if in_float32 != _ceil_div(spare.value, stride):
+                if in_float32 != ceil_div(spare.value, stride):
                     ctx.dispute(_FLOAT32_REASON)
 
     # For kernels and pictures.

@@ -14,6 +14,7 @@ from opgraph.cli.checks import (
     check_freed_sizes,
     distinct_sizes,
     labels_stated_by_user,
+    refuse_unused_check_options,
     require_runnable,
     require_same,
     save_model,
@@ -63,8 +64,7 @@ def batch(
 
     Example: opgraph batch model.onnx batched.onnx --check
     """
-    if not check and (tolerance is not None or runtime != "opgraph"):
-        raise UsageError("--runtime and --tolerance are for --check")
+    refuse_unused_check_options(check, runtime, tolerance)
     check_save_options(target, opset)
     requested_axes = _parse_axes(axes or [])
     original = loading.load_model(source, name_dims=True)
@@ -186,8 +186,7 @@ def static(
 
     Example: opgraph static model.onnx static.onnx --set N=1 --set seq=1..512 --check
     """
-    if not check and (tolerance is not None or runtime != "opgraph"):
-        raise UsageError("--runtime and --tolerance are for --check")
+    refuse_unused_check_options(check, runtime, tolerance)
     check_save_options(target, opset)
     original, sizes = loading.load_without_sizes(source)
     cache = _parse_caches(caches or [], original)

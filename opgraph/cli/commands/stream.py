@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from opgraph.cli.checks import distinct_sizes, require_same, save_model
+from opgraph.cli.checks import distinct_sizes, refuse_unused_check_options, require_same, save_model
 from opgraph.cli.loading import LoadOptions
 from opgraph.cli.options import Json, Opset, Renames, Runtime, Source, Target, Tolerance
 from opgraph.cli.output import print_json, print_lines, wrap_text
@@ -47,8 +47,7 @@ def stream(
 
     Example: opgraph stream vocoder.onnx step.onnx --chunk T=8 --check
     """
-    if not check and (tolerance is not None or runtime != "opgraph"):
-        raise UsageError("--runtime and --tolerance are for --check")
+    refuse_unused_check_options(check, runtime, tolerance)
     match = re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,18})\s*", chunk)
     if not match:
         raise UsageError(f"--chunk {chunk}: expected SYMBOL=SIZE, such as T=8")

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from opgraph.errors import AdaptationError
 from opgraph.graph import Graph, Node, Value
+from opgraph.graph.window import ceil_div
 from opgraph.transforms.common import assemble_model, check_onnx_agrees, correct_misread_sizes, refusal
-from opgraph.transforms.stream.clock import divide_up
 from opgraph.transforms.stream.conversion import Conversion
 from opgraph.transforms.stream.streamed import Streamed
 
@@ -47,7 +47,7 @@ def assemble_step(conversion: Conversion, outputs: Sequence[Streamed | Value]) -
     ranges = {name: names.take(f"{name}_range") for name in streamed}
     further_outputs = {ranges[name]: clock.real_range(x.newest, x.length) for name, x in streamed.items()}
     overhang = conversion.timeline.overhang
-    clock.finish(max(divide_up(x.delay + overhang(x.length), x.per_step) + 1 for x in streamed.values()))
+    clock.finish(max(ceil_div(x.delay + overhang(x.length), x.per_step) + 1 for x in streamed.values()))
 
     results = list(map(_value_of, outputs))
     next_states = _needed_states(conversion.builder.states.pairs, [*results, *further_outputs.values()])

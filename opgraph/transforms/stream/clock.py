@@ -22,6 +22,7 @@ from opgraph.dims.facts import NO_FACTS
 from opgraph.dims.magnitude import AssumedSizes, magnitude
 from opgraph.errors import AdaptationError
 from opgraph.graph import Value
+from opgraph.graph.window import ceil_div
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.formulas import InputFormulas
 from opgraph.ops.building.helpers import cast_to
@@ -30,11 +31,6 @@ from opgraph.transforms.stream.timeline import Timeline
 from opgraph.types import ElementType
 
 _MAX_NUMBER = 2**24  # OpenVINO takes the remainder of integers in float32, which holds every integer up to this one.
-
-
-def divide_up(dividend: int, divisor: int) -> int:
-    """Return the quotient, rounded up."""
-    return -(-dividend // divisor)
 
 
 class Span(NamedTuple):
@@ -126,8 +122,8 @@ class Clock:
         chunk = self._timeline.chunk
         # The count stops only where no span reaches back before the recording, and all lengths follow their trends.
         # It goes on for a flush beyond that, since during a flush the length so far shrinks if the count stands still.
-        past_start = [divide_up(-span.first, span.per_step) + 1 for span in self._spans]
-        past_thresholds = [divide_up(self._timeline.trend(length).start, chunk) for length in self._lengths]
+        past_start = [ceil_div(-span.first, span.per_step) + 1 for span in self._spans]
+        past_thresholds = [ceil_div(self._timeline.trend(length).start, chunk) for length in self._lengths]
         step_limit = max([0, *past_start, *past_thresholds]) + steps_to_flush + 1
         self._check_numbers(step_limit + 1)
         for state, value, limit in (

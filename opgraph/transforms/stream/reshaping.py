@@ -17,9 +17,9 @@ from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import product
 from opgraph.graph.sub_axes import exact_quotient
+from opgraph.graph.window import ceil_div
 from opgraph.transforms.batch.batch_dim import reshape_to, with_dim
 from opgraph.transforms.stream.builder import Builder
-from opgraph.transforms.stream.clock import divide_up
 from opgraph.transforms.stream.streamed import CannotStream, Streamed
 from opgraph.transforms.stream.timeline import whole_steps
 
@@ -48,7 +48,7 @@ def reshape(builder: Builder, x: Streamed, source: tuple[Dim, ...], target: tupl
     if outer == 1 and inner == 1:
         length = target[axis]
     least_delay = max(x.delay, builder.least_delay(x, x.per_step, x.length))
-    groups = max(divide_up(least_delay, group), divide_up(timeline.least_delay(length), parts))
+    groups = max(ceil_div(least_delay, group), ceil_div(timeline.least_delay(length), parts))
     x = builder.delayed(x, groups * group)
 
     dims = with_dim(target, axis, outer * inner * per_step)

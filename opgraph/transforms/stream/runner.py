@@ -10,8 +10,8 @@ from opgraph.arguments import wrong_kind_error
 from opgraph.errors import EvaluationError, UsageError
 from opgraph.graph import Graph
 from opgraph.graph.argument_checks import check_by_input
+from opgraph.graph.window import ceil_div
 from opgraph.transforms.common import in_output_order
-from opgraph.transforms.stream.clock import divide_up
 from opgraph.transforms.stream.interface import StreamInterface
 from opgraph.transforms.stream.recording import Padding, Recording, new_array
 from opgraph.types import Array
@@ -94,7 +94,7 @@ class StreamRunner:
     def _run_to_end(self, length: int) -> list[Any]:
         interface = self._interface
         ends = [(x.delay + (x.length.evaluate({interface.symbol: length}) or 0), x) for x in interface.outputs.values()]
-        step_count = max(1, *(divide_up(end, x.per_step) for end, x in ends))
+        step_count = max(1, *(ceil_div(end, x.per_step) for end, x in ends))
         while self._steps < step_count:
             self._run_step(min(max(length - self._steps * interface.chunk, 0), interface.chunk))
         self._why_closed = "the stream has finished"

@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 from opgraph.graph import Reach
 from opgraph.graph.sub_axes import SubAxis
+from opgraph.graph.window import ceil_div
 
 SAME_POSITION = Reach(stride=1, first=0, last=0)
 """The window by which each output position reads just the input position of the same number."""
@@ -205,7 +206,7 @@ class Domains:
         if valid_input.offset == 0 and valid_input.start == 0 and furthest_mirrored < valid_input.stop:
             start = 0
         else:
-            start = _ceil_div(valid_input.start * reach.divisor - reach.first, reach.stride)
+            start = ceil_div(valid_input.start * reach.divisor - reach.first, reach.stride)
 
         stop = (valid_input.stop * reach.divisor - 1 - reach.last) // reach.stride + 1
         is_valid_to_far_border = valid_input.offset + size.tile == size.whole and valid_input.stop == size.tile
@@ -216,7 +217,3 @@ class Domains:
         elif is_valid_to_far_border:
             stop = _UNBOUNDED
         return ValidRegion(offset, start, stop)
-
-
-def _ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)

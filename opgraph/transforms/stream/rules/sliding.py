@@ -10,10 +10,11 @@ from opgraph import ops
 from opgraph.dims import Dim
 from opgraph.dims.expr import as_dim
 from opgraph.graph import Link, Node, Reach, Value
+from opgraph.graph.window import ceil_div
 from opgraph.ops.building.constants import int64_constant
 from opgraph.ops.building.helpers import as_scalar
 from opgraph.transforms.stream.builder import Builder
-from opgraph.transforms.stream.clock import Span, divide_up
+from opgraph.transforms.stream.clock import Span
 from opgraph.transforms.stream.streamed import CannotStream, Converted, Streamed
 from opgraph.transforms.stream.timeline import whole_steps
 
@@ -99,7 +100,7 @@ def aligned_piece(windows: Windows, reach: Reach, axis: int, fills_periods: bool
     first_period = min(inputs.first // input_period, outputs.first // output_period)
     end = inputs.end
     if fills_periods or reach.divisor > 1:
-        periods = max(divide_up(end, input_period), divide_up(outputs.end, output_period))
+        periods = max(ceil_div(end, input_period), ceil_div(outputs.end, output_period))
         end = (max(periods, first_period + 2) if fills_periods and output_period == 1 else periods) * input_period
     indices = np.arange(first_period * input_period, end) - inputs.first
     piece = windows.value
